@@ -1,0 +1,2 @@
+// Package lifecycletest has test kits for CRI runtimes and their clients.
+package lifecycletest

@@ -1,0 +1,96 @@
+package lifecycletest
+
+import (
+	"cmp"
+	"strconv"
+	"time"
+
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+)
+
+// RestartPolicy says whether a [Kubelet] restarts a container that has exited.
+type RestartPolicy int
+
+// The restart policies of a pod spec.
+const (
+	Always RestartPolicy = iota
+	OnFailure
+	Never
+)
+
+// String returns the policy as a pod spec spells it.
+func (p RestartPolicy) String() string {
+	return enumName("RestartPolicy", int(p), "Always", "OnFailure", "Never")
+}
+
+func enumName(typ string, v int, names ...string) string {
+	if v < 0 || v >= len(names) {
+		return typ + "(" + strconv.Itoa(v) + ")"
+	}
+	return names[v]
+}
+
+// Pod is as much of a pod spec as a container's life cycle depends on. It
+// builds requests with the metadata, labels and annotations that the kubelet
+// would send.
+type Pod struct {
+	Name      string
+	Namespace string // default "default"
+	UID       string // default Name + "-uid"
+	// Containers names the containers that a Kubelet keeps running. The
+	// default is one, "app".
+	Containers    []string
+	RestartPolicy RestartPolicy
+	// Grace is the termination grace period, rounded up to whole seconds. The
+	// default is 30 seconds.
+	Grace time.Duration
+}
+
+const (
+	labelPodUID     = "io.kubernetes.pod.uid"
+	annotationGrace = "io.kubernetes.pod.terminationGracePeriod"
+)
+
+func (p Pod) uid() string       { return cmp.Or(p.UID, p.Name+"-uid") }
+func (p Pod) namespace() string { return cmp.Or(p.Namespace, "default") }
+
+func (p Pod) graceSeconds() int64 {
+	return int64((cmp.Or(p.Grace, 30*time.Second) + time.Second - 1) / time.Second)
+}
+
+func (p Pod) labels() map[string]string {
+	return map[string]string{
+		"io.kubernetes.pod.name":      p.Name,
+		"io.kubernetes.pod.namespace": p.namespace(),
+		labelPodUID:                   p.uid(),
+	}
+}
+
+// RunRequest returns the request that runs the given attempt of the pod's
+// sandbox.
+func (p Pod) RunRequest(attempt int) *runtimeapi.RunPodSandboxRequest {
+	return &runtimeapi.RunPodSandboxRequest{Config: &runtimeapi.PodSandboxConfig{
+		Metadata: &runtimeapi.PodSandboxMetadata{Name: p.Name, Namespace: p.namespace(), Uid: p.uid(), Attempt: uint32(attempt)},
+		Labels:   p.labels(),
+	}}
+}
+
+// CreateRequest returns the request that creates the given attempt of the named
+// container in a sandbox of the pod.
+func (p Pod) CreateRequest(sandboxID, name string, attempt int) *runtimeapi.CreateContainerRequest {
+	labels := p.labels()
+	labels["io.kubernetes.container.name"] = name
+	return &runtimeapi.CreateContainerRequest{
+		PodSandboxId:  sandboxID,
+		SandboxConfig: p.RunRequest(0).Config,
+		Config: &runtimeapi.ContainerConfig{
+			Metadata: &runtimeapi.ContainerMetadata{Name: name, Attempt: uint32(attempt)},
+			Image:    &runtimeapi.ImageSpec{Image: "localhost/test:1"},
+			Labels:   labels,
+			Annotations: map[string]string{
+				"io.kubernetes.container.restartCount": strconv.Itoa(attempt),
+				annotationGrace:                        strconv.FormatInt(p.graceSeconds(), 10),
+			},
+		},
+	}
+}

@@ -1,0 +1,146 @@
+package lifecycletest
+
+import (
+	"context"
+	"math/rand/v2"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+)
+
+// RuntimeOptions configures a [Runtime]. The zero value imitates containerd 2.
+type RuntimeOptions struct {
+	Manners Manners
+}
+
+// Runtime is a fake CRI runtime. Call its RuntimeServiceServer methods directly,
+// or put it behind gRPC with [Start] or [Serve]. It is safe for concurrent use
+// and owns no goroutine.
+//
+// Sandboxes get the IDs s1, s2, ... and containers c1, c2, ...; a refused
+// creation uses up an ID. Listings are shuffled, as real ones are, in the same
+// way on every run. Processes are imaginary: one lives from StartContainer until
+// it is stopped or told to [Runtime.Exit].
+type Runtime struct {
+	runtimeapi.UnimplementedRuntimeServiceServer
+	manners Manners
+
+	mu         sync.Mutex
+	sandboxes  []*sandbox
+	containers []*container
+	orphans    []string          // removed containers whose process lives on
+	names      map[string]string // reserved name to ID, including creations under way
+	lastID     map[string]int    // by prefix
+	shuffle    *rand.Rand
+	clockStep  time.Duration
+	lastTick   int64
+	faults     []*Fault
+	calls      []*Call
+	watchers   map[chan *runtimeapi.ContainerEventResponse]struct{}
+	restarted  chan struct{} // closed and replaced by Restart
+}
+
+// NewRuntime returns a runtime with no sandboxes. Under testing/synctest, call
+// it inside the bubble.
+func NewRuntime(opts RuntimeOptions) *Runtime {
+	return &Runtime{
+		manners:   opts.Manners,
+		names:     map[string]string{},
+		lastID:    map[string]int{},
+		shuffle:   rand.New(rand.NewPCG(1, 2)),
+		watchers:  map[chan *runtimeapi.ContainerEventResponse]struct{}{},
+		restarted: make(chan struct{}),
+	}
+}
+
+// Version names the imitated runtime.
+func (r *Runtime) Version(ctx context.Context, _ *runtimeapi.VersionRequest) (*runtimeapi.VersionResponse, error) {
+	return handle(ctx, r, "Version", "", func() (*runtimeapi.VersionResponse, error) {
+		name := r.manners.String()
+		if r.manners.isContainerd() {
+			name = "containerd"
+		}
+		return &runtimeapi.VersionResponse{Version: "0.1.0", RuntimeName: name, RuntimeVersion: "fake", RuntimeApiVersion: "v1"}, nil
+	})
+}
+
+// Status reports that the runtime and the network are ready.
+func (r *Runtime) Status(ctx context.Context, _ *runtimeapi.StatusRequest) (*runtimeapi.StatusResponse, error) {
+	return handle(ctx, r, "Status", "", func() (*runtimeapi.StatusResponse, error) {
+		return &runtimeapi.StatusResponse{Status: &runtimeapi.RuntimeStatus{Conditions: []*runtimeapi.RuntimeCondition{
+			{Type: runtimeapi.RuntimeReady, Status: true},
+			{Type: runtimeapi.NetworkReady, Status: true},
+		}}}, nil
+	})
+}
+
+// now reads the runtime's wall clock. No two readings are equal, although under
+// testing/synctest no time passes between calls.
+func (r *Runtime) now() int64 {
+	r.lastTick = max(time.Now().UnixNano(), r.lastTick+int64(time.Microsecond))
+	return r.lastTick + int64(r.clockStep)
+}
+
+func (r *Runtime) newID(prefix string) string {
+	r.lastID[prefix]++
+	return prefix + strconv.Itoa(r.lastID[prefix])
+}
+
+// stamp is when an attempt was created.
+type stamp struct {
+	attempt   uint32
+	createdAt int64
+}
+
+// creationTime is the time to record for a new attempt beside its siblings.
+func (r *Runtime) creationTime(attempt uint32, siblings []stamp) int64 {
+	t := r.now()
+	if r.manners != Strict {
+		return t
+	}
+	for _, s := range siblings {
+		if s.attempt < attempt {
+			t = max(t, s.createdAt+int64(time.Microsecond))
+		}
+	}
+	for _, s := range siblings {
+		if s.attempt > attempt {
+			t = min(t, s.createdAt-1)
+		}
+	}
+	return t
+}
+
+// listing projects the items that keep accepts, in no useful order.
+func listing[T, U any](r *Runtime, items []T, keep func(T) bool, project func(T) U) []U {
+	var out []U
+	for _, item := range items {
+		if keep(item) {
+			out = append(out, project(item))
+		}
+	}
+	r.shuffle.Shuffle(len(out), func(i, j int) { out[i], out[j] = out[j], out[i] })
+	return out
+}
+
+// matches reports whether a filter's field, which may be unset, allows got.
+func matches(want, got string) bool { return want == "" || want == got }
+
+func selects(selector, labels map[string]string) bool {
+	for k, want := range selector {
+		if got, ok := labels[k]; !ok || got != want {
+			return false
+		}
+	}
+	return true
+}
+
+func clone[M proto.Message](m M) M { return proto.Clone(m).(M) }
+
+func without[T comparable](items []T, item T) []T {
+	return slices.DeleteFunc(items, func(other T) bool { return other == item })
+}

@@ -1,0 +1,161 @@
+package lifecycletest
+
+import (
+	"context"
+	"maps"
+	"slices"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+)
+
+type sandbox struct {
+	id, name  string
+	config    *runtimeapi.PodSandboxConfig
+	handler   string
+	state     runtimeapi.PodSandboxState
+	stopped   bool // NotReady alone does not mean that its containers have ended
+	createdAt int64
+}
+
+func (s *sandbox) uid() string { return s.config.GetMetadata().GetUid() }
+func (s *sandbox) ready() bool { return s.state == runtimeapi.PodSandboxState_SANDBOX_READY }
+
+func (s *sandbox) item() *runtimeapi.PodSandbox {
+	return &runtimeapi.PodSandbox{
+		Id: s.id, Metadata: clone(s.config.Metadata), State: s.state, CreatedAt: s.createdAt,
+		Labels: maps.Clone(s.config.Labels), Annotations: maps.Clone(s.config.Annotations), RuntimeHandler: s.handler,
+	}
+}
+
+func (s *sandbox) status() *runtimeapi.PodSandboxStatus {
+	i := s.item()
+	return &runtimeapi.PodSandboxStatus{
+		Id: i.Id, Metadata: i.Metadata, State: i.State, CreatedAt: i.CreatedAt,
+		Labels: i.Labels, Annotations: i.Annotations, RuntimeHandler: i.RuntimeHandler,
+	}
+}
+
+func (r *Runtime) sandbox(id string) *sandbox {
+	if i := slices.IndexFunc(r.sandboxes, func(s *sandbox) bool { return s.id == id }); i >= 0 {
+		return r.sandboxes[i]
+	}
+	return nil
+}
+
+func (r *Runtime) containersOf(s *sandbox) []*container {
+	var out []*container
+	for _, c := range r.containers {
+		if c.sandbox == s {
+			out = append(out, c)
+		}
+	}
+	return out
+}
+
+// RunPodSandbox reserves the sandbox's name and makes it ready.
+func (r *Runtime) RunPodSandbox(ctx context.Context, req *runtimeapi.RunPodSandboxRequest) (*runtimeapi.RunPodSandboxResponse, error) {
+	return handleSteps(ctx, r, Call{Method: "RunPodSandbox"}, func(q *request) (*runtimeapi.RunPodSandboxResponse, error) {
+		meta := req.GetConfig().GetMetadata()
+		if meta.GetName() == "" {
+			return nil, status.Error(codes.InvalidArgument, "sandbox config must include metadata with a name")
+		}
+		s := &sandbox{id: r.newID("s"), name: r.manners.name(meta, "", meta.Attempt), config: clone(req.Config), handler: req.RuntimeHandler}
+		if holder := r.sandbox(r.names[s.name]); r.manners == Strict && holder != nil && holder.stopped {
+			r.removeSandbox(holder)
+		}
+		if holder, held := r.names[s.name]; held {
+			return nil, r.manners.conflict("sandbox", s.name, s.id, holder)
+		}
+		r.names[s.name] = s.id
+		if err := q.suffer(); err != nil {
+			delete(r.names, s.name)
+			return nil, err
+		}
+		var siblings []stamp
+		for _, other := range r.sandboxes {
+			if other.uid() == s.uid() {
+				siblings = append(siblings, stamp{other.config.Metadata.Attempt, other.createdAt})
+			}
+		}
+		s.createdAt = r.creationTime(meta.Attempt, siblings)
+		r.sandboxes = append(r.sandboxes, s)
+		r.publish(s, s.id, runtimeapi.ContainerEventType_CONTAINER_CREATED_EVENT)
+		r.publish(s, s.id, runtimeapi.ContainerEventType_CONTAINER_STARTED_EVENT)
+		return &runtimeapi.RunPodSandboxResponse{PodSandboxId: s.id}, nil
+	})
+}
+
+// StopPodSandbox kills the sandbox's containers and makes it NotReady.
+func (r *Runtime) StopPodSandbox(ctx context.Context, req *runtimeapi.StopPodSandboxRequest) (*runtimeapi.StopPodSandboxResponse, error) {
+	return handle(ctx, r, "StopPodSandbox", req.GetPodSandboxId(), func() (*runtimeapi.StopPodSandboxResponse, error) {
+		if s := r.sandbox(req.GetPodSandboxId()); s != nil {
+			r.stopSandbox(s)
+		} else if r.manners == Containerd16 {
+			return nil, notFound("sandbox", req.GetPodSandboxId())
+		}
+		return &runtimeapi.StopPodSandboxResponse{}, nil
+	})
+}
+
+func (r *Runtime) stopSandbox(s *sandbox) {
+	for _, c := range r.containersOf(s) {
+		r.finish(c, exitKilled)
+	}
+	s.stopped = true
+	r.markNotReady(s)
+}
+
+func (r *Runtime) markNotReady(s *sandbox) {
+	if s.ready() {
+		s.state = runtimeapi.PodSandboxState_SANDBOX_NOTREADY
+		r.publish(s, s.id, runtimeapi.ContainerEventType_CONTAINER_STOPPED_EVENT)
+	}
+}
+
+// RemovePodSandbox stops and removes the sandbox and its containers.
+func (r *Runtime) RemovePodSandbox(ctx context.Context, req *runtimeapi.RemovePodSandboxRequest) (*runtimeapi.RemovePodSandboxResponse, error) {
+	return handle(ctx, r, "RemovePodSandbox", req.GetPodSandboxId(), func() (*runtimeapi.RemovePodSandboxResponse, error) {
+		if s := r.sandbox(req.GetPodSandboxId()); s != nil {
+			r.removeSandbox(s)
+		}
+		return &runtimeapi.RemovePodSandboxResponse{}, nil
+	})
+}
+
+func (r *Runtime) removeSandbox(s *sandbox) {
+	r.stopSandbox(s)
+	for _, c := range r.containersOf(s) {
+		r.removeContainer(c)
+	}
+	r.sandboxes = without(r.sandboxes, s)
+	delete(r.names, s.name)
+	r.publish(s, s.id, runtimeapi.ContainerEventType_CONTAINER_DELETED_EVENT)
+}
+
+// PodSandboxStatus returns the status of a sandbox and of its containers.
+func (r *Runtime) PodSandboxStatus(ctx context.Context, req *runtimeapi.PodSandboxStatusRequest) (*runtimeapi.PodSandboxStatusResponse, error) {
+	return handle(ctx, r, "PodSandboxStatus", req.GetPodSandboxId(), func() (*runtimeapi.PodSandboxStatusResponse, error) {
+		s := r.sandbox(req.GetPodSandboxId())
+		if s == nil {
+			return nil, notFound("sandbox", req.GetPodSandboxId())
+		}
+		return &runtimeapi.PodSandboxStatusResponse{Status: s.status(), ContainersStatuses: r.statusesOf(s), Timestamp: r.now()}, nil
+	})
+}
+
+func (r *Runtime) statusesOf(s *sandbox) []*runtimeapi.ContainerStatus {
+	return listing(r, r.containers, func(c *container) bool { return c.sandbox == s }, (*container).status)
+}
+
+// ListPodSandbox lists the sandboxes that match the filter.
+func (r *Runtime) ListPodSandbox(ctx context.Context, req *runtimeapi.ListPodSandboxRequest) (*runtimeapi.ListPodSandboxResponse, error) {
+	return handle(ctx, r, "ListPodSandbox", "", func() (*runtimeapi.ListPodSandboxResponse, error) {
+		f := req.GetFilter()
+		return &runtimeapi.ListPodSandboxResponse{Items: listing(r, r.sandboxes, func(s *sandbox) bool {
+			return matches(f.GetId(), s.id) && selects(f.GetLabelSelector(), s.config.Labels) &&
+				(f.GetState() == nil || f.State.State == s.state)
+		}, (*sandbox).item)}, nil
+	})
+}
