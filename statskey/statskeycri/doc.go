@@ -1,0 +1,15 @@
+// Package statskeycri applies package statskey to CRI stats and metrics.
+//
+// CRI stats carry no state, and sandbox metrics only IDs, so they cannot rank
+// themselves. An [Index] joins them with the runtime's listings. A collector
+// fetches the stats, then the listings, and keeps one entry for each series:
+//
+//	index := statskeycri.NewIndex(sandboxes.Items, containers.Containers)
+//	kept, dropped := index.ContainerStats(resp.Stats, statskey.Options{})
+//
+// [UnaryServerInterceptor] and [StreamServerInterceptor] do the join inside a
+// runtime or a proxy. The kubelet's eviction reads through them, so they drop
+// only dead duplicates, and leave every entry that may be running: collapsing
+// two live UIDs is for a collector alone. When a listing fails they pass the
+// stats on as they came.
+package statskeycri

@@ -1,0 +1,65 @@
+package statskeycri
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/crikit/crikit/statskey"
+)
+
+// EventKind says what an interceptor did.
+type EventKind int
+
+const (
+	// Dropped means that a reply held dead duplicates.
+	Dropped EventKind = iota + 1
+	// Skipped means that a reply was passed on unchecked, because a listing
+	// failed or a stream was too long to hold.
+	Skipped
+)
+
+// String returns the kind in lower case.
+func (k EventKind) String() string {
+	switch k {
+	case Dropped:
+		return "dropped"
+	case Skipped:
+		return "skipped"
+	}
+	return "EventKind(" + strconv.Itoa(int(k)) + ")"
+}
+
+// Event tells of one call. A dead duplicate is reported on every call until the
+// runtime removes it, in the same words, so a log can merge the repeats.
+type Event struct {
+	Kind EventKind
+	// Method is the call's short name, such as "ListContainerStats".
+	Method string
+	// Entries are the dead duplicates, in order of ID.
+	Entries []statskey.Entry
+	// ReportOnly is set if they were left in the reply.
+	ReportOnly bool
+	// Err is why the call was skipped.
+	Err error
+}
+
+// String returns one line, which names the first three entries at most.
+func (e Event) String() string {
+	if e.Kind != Dropped {
+		return fmt.Sprintf("%s: passed on unchecked: %v", e.Method, e.Err)
+	}
+	verb := "dropped"
+	if e.ReportOnly {
+		verb = "would drop"
+	}
+	var names []string
+	for i, entry := range e.Entries {
+		if i == 3 {
+			names = append(names, fmt.Sprintf("and %d more", len(e.Entries)-i))
+			break
+		}
+		names = append(names, fmt.Sprintf("%q (UID %q, ID %q)", entry.Key, entry.UID, entry.ID))
+	}
+	return fmt.Sprintf("%s: %s dead duplicates: %s", e.Method, verb, strings.Join(names, ", "))
+}
