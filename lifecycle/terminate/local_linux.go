@@ -1,0 +1,136 @@
+package terminate
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+func (p *LocalProcess) find() error {
+	// The /proc of another PID namespace describes other processes than those
+	// that a signal would reach.
+	self, err := os.Readlink(p.root + "/proc/self")
+	if err != nil {
+		return err
+	}
+	if self != strconv.Itoa(os.Getpid()) {
+		return errors.New("/proc belongs to another PID namespace")
+	}
+	st, err := p.stat()
+	if errors.Is(err, os.ErrProcessDone) {
+		p.gone = true
+		return nil
+	}
+	p.start = st.start
+	return err
+}
+
+// stat reads /proc/PID/stat. It returns os.ErrProcessDone if the process has
+// exited, whoever has its PID now.
+func (p *LocalProcess) stat() (procStat, error) {
+	if p.gone {
+		return procStat{}, os.ErrProcessDone
+	}
+	text, err := p.read("stat")
+	if err != nil {
+		// A missing file proves nothing: hidepid hides live processes.
+		if errors.Is(unix.Kill(p.pid, 0), unix.ESRCH) {
+			err = os.ErrProcessDone
+		}
+		return procStat{}, err
+	}
+	st, err := parseStat(text)
+	if err == nil && (st.exited || st.thread || p.start != 0 && st.start != p.start) {
+		err = os.ErrProcessDone
+	}
+	return st, err
+}
+
+// open checks that the process lives, and returns a pidfd for it, or nil if the
+// kernel gives none.
+func (p *LocalProcess) open() (*os.File, error) {
+	fd, pidfdErr := -1, errors.ErrUnsupported
+	if !p.noPidfd {
+		fd, pidfdErr = unix.PidfdOpen(p.pid, 0)
+	}
+	var pidfd *os.File
+	if pidfdErr == nil {
+		// Only a non-blocking file joins Go's poller. If this fails, so does
+		// SetReadDeadline, and wait falls back.
+		_ = unix.SetNonblock(fd, true)
+		pidfd = os.NewFile(uintptr(fd), "pidfd")
+	}
+	// The order matters: a process that has the PID now had it a moment ago.
+	if _, err := p.stat(); err != nil {
+		pidfd.Close()
+		return nil, err
+	}
+	return pidfd, nil
+}
+
+func (p *LocalProcess) signal(sig Signal) error {
+	pidfd, err := p.open()
+	if err != nil {
+		return err
+	}
+	if pidfd != nil {
+		defer pidfd.Close()
+		err = unix.PidfdSendSignal(int(pidfd.Fd()), unix.Signal(sig), nil, 0)
+	}
+	if pidfd == nil || errors.Is(err, unix.ENOSYS) {
+		err = unix.Kill(p.pid, unix.Signal(sig))
+	}
+	if errors.Is(err, unix.ESRCH) {
+		return os.ErrProcessDone
+	}
+	return err
+}
+
+func (p *LocalProcess) wait(ctx context.Context) error {
+	pidfd, err := p.open()
+	defer pidfd.Close()
+	if pidfd != nil && pidfd.SetReadDeadline(time.Time{}) == nil {
+		return waitPidfd(ctx, pidfd)
+	}
+	for start := time.Now(); err == nil; _, err = p.stat() {
+		if !sleep(ctx.Done(), min(lookInterval+time.Since(start)/100, 250*time.Millisecond)) {
+			return ctx.Err()
+		}
+	}
+	if errors.Is(err, os.ErrProcessDone) {
+		return nil
+	}
+	return err
+}
+
+// waitPidfd sleeps in Go's poller, which takes no thread, until the pidfd turns
+// readable.
+func waitPidfd(ctx context.Context, pidfd *os.File) error {
+	defer context.AfterFunc(ctx, func() { _ = pidfd.SetReadDeadline(time.Now()) })()
+	conn, err := pidfd.SyscallConn()
+	if err != nil {
+		return err
+	}
+	var pollErr error
+	err = conn.Read(func(fd uintptr) bool {
+		for {
+			n, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
+			if !errors.Is(err, unix.EINTR) {
+				pollErr = err
+				return n != 0
+			}
+		}
+	})
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		return ctx.Err()
+	}
+	if err = errors.Join(err, pollErr); err != nil {
+		return fmt.Errorf("poll pidfd: %w", err)
+	}
+	return nil
+}

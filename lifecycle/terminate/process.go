@@ -1,0 +1,99 @@
+package terminate
+
+import (
+	"context"
+	"strings"
+	"time"
+)
+
+// Process is a container's first process, as the host reaches it. Its methods
+// are called concurrently and must return when their context ends.
+type Process interface {
+	// Signal sends a signal. An error means that it was not sent, and it is
+	// tried again, unless the error is [os.ErrProcessDone] (the process has
+	// exited) or [os.ErrPermission] (the stop fails).
+	Signal(ctx context.Context, sig Signal) error
+
+	// Wait returns nil once the process has exited, and never before. After an
+	// error it is called again.
+	Wait(ctx context.Context) error
+}
+
+// Inspector is a [Process] that can be looked into.
+type Inspector interface {
+	Process
+
+	// Inspect reports how the process stands towards a signal now.
+	Inspect(ctx context.Context, sig Signal) (Status, error)
+}
+
+// Status is what is known of a process and one signal. Its zero value says that
+// nothing is.
+type Status struct {
+	// Disposition is what becomes of the signal if it is sent now.
+	Disposition Disposition
+	// Pending is set if the signal was sent and has not been taken yet.
+	Pending bool
+
+	// Stopped is set if job control or a debugger holds the process.
+	Stopped bool
+	// Frozen is set if its cgroup is frozen.
+	Frozen bool
+	// Uninterruptible is set if it sleeps in the kernel, out of a signal's reach.
+	Uninterruptible bool
+
+	// Age is the time since it started, on a clock that is never stepped. Zero
+	// means unknown.
+	Age time.Duration
+}
+
+// String lists what is known, but for the age: "caught, pending, frozen".
+func (s Status) String() string {
+	words := []string{s.Disposition.String()}
+	add := func(set bool, word string) {
+		if set {
+			words = append(words, word)
+		}
+	}
+	add(s.Pending, "pending")
+	add(s.Stopped, "stopped")
+	add(s.Frozen, "frozen")
+	add(s.Uninterruptible, "uninterruptible")
+	return strings.Join(words, ", ")
+}
+
+// Disposition is what a process does with a signal.
+type Disposition int
+
+const (
+	// Unknown is the disposition of a process that could not be inspected.
+	Unknown Disposition = iota
+	// Default means that the kernel's default action applies.
+	Default
+	// Caught means that a handler is installed.
+	Caught
+	// Awaited means that the process is in sigwait or sigtimedwait.
+	Awaited
+	// Blocked means that the signal has no handler and stays pending, perhaps
+	// to be read from a signalfd.
+	Blocked
+	// Ignored means that the process has asked for the signal to be dropped.
+	Ignored
+	// Discarded means that the kernel drops the signal: the process is PID 1 of
+	// its namespace, has no handler, and is not in sigwait.
+	Discarded
+	// NoHandler is Discarded or Awaited, where /proc does not show which.
+	NoHandler
+)
+
+// String returns the disposition in lower case.
+func (d Disposition) String() string {
+	return nameOf(d, "unknown", "default action", "caught", "awaited", "blocked", "ignored", "discarded", "no handler")
+}
+
+func nameOf[E ~int](e E, names ...string) string {
+	if e < 0 || int(e) >= len(names) {
+		return "unknown"
+	}
+	return names[e]
+}
