@@ -1,0 +1,128 @@
+package reservation
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+)
+
+// finish disposes of the result of a Run that succeeded: it is the first
+// caller's if that still waits or the result is listed anyway, and is parked
+// for a retry otherwise.
+func (r *Registry) finish(ctx context.Context, c *creation, displaced []Holder) (Result, error) {
+	unwanted := ctx.Err()
+	if c.spec.Commit == nil {
+		unwanted = nil
+	}
+	r.mu.Lock()
+	e := c.entry
+	c.result = Result{ID: e.ID, Displaced: slices.Clone(displaced)}
+	var err error
+	switch {
+	case e.released:
+		err = fmt.Errorf("%q was %w", e.Name, errReleased)
+	case unwanted != nil && r.closed:
+		err = ErrClosed
+	}
+	if err != nil {
+		c.step.result.Displaced = c.result.Displaced
+		r.mu.Unlock()
+		_ = r.undo(c, err) // reported as an event
+		return Result{Displaced: displaced}, err
+	}
+	e.setState(max(e.State, Created))
+	if unwanted == nil {
+		c.phase = committing
+		r.mu.Unlock()
+		return r.commit(c), nil
+	}
+	c.phase = parked
+	r.expiries.Add(1)
+	c.timer = time.AfterFunc(r.opts.CollectTimeout, func() { r.expire(c) })
+	close(c.step.done)
+	r.mu.Unlock()
+	return Result{Displaced: displaced}, fmt.Errorf("creation of %q outlasted its caller, and is kept for a retry: %w", c.spec.Name, unwanted)
+}
+
+// unpark stops a parked creation's timer. The caller holds the lock, and moves
+// the creation on before it lets go.
+func (r *Registry) unpark(c *creation) {
+	if c.timer.Stop() {
+		r.expiries.Done()
+	}
+	c.timer = nil
+}
+
+// commit hands out the result of a committing creation.
+func (r *Registry) commit(c *creation) Result {
+	defer func() {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		e := c.entry
+		c.step.result = c.result
+		close(c.step.done)
+		// Keep only what a retry needs, not what the callbacks refer to.
+		e.creation = &creation{spec: Creation{Key: c.spec.Key}, phase: collected, step: c.step}
+		e.setState(e.State)
+		r.touch(e.ID)
+		if e.released {
+			r.drop(e)
+		}
+	}()
+	if c.spec.Commit != nil {
+		c.spec.Commit()
+	}
+	return c.result.clone()
+}
+
+// expire undoes a creation whose timer has fired.
+func (r *Registry) expire(c *creation) {
+	defer r.expiries.Done()
+	r.mu.Lock()
+	if c.timer == nil { // unparked as the timer fired
+		r.mu.Unlock()
+		return
+	}
+	c.begin(undoing)
+	r.mu.Unlock()
+	_ = r.undo(c, nil) // reported as an event
+}
+
+// undo cleans up after a creation that failed, or that nobody collected if
+// failure is nil, and then frees its name. It returns the clean-up's error.
+func (r *Registry) undo(c *creation, failure error) error {
+	err := r.cleanUp(c)
+
+	r.mu.Lock()
+	h := c.entry.Holder
+	r.drop(c.entry)
+	c.step.err = failure
+	close(c.step.done)
+	r.mu.Unlock()
+
+	if failure == nil {
+		r.emit(c.ctx, Event{Kind: EventExpired, Holder: h})
+	}
+	if err != nil {
+		r.emit(c.ctx, Event{Kind: EventUndoFailed, Holder: h, Err: err})
+		return fmt.Errorf("undo the creation of %q: %w", h.Name, err)
+	}
+	return nil
+}
+
+// cleanUp calls Undo. It turns a panic into an error, because on a timer's
+// goroutine the host could not recover from it.
+func (r *Registry) cleanUp(c *creation) (err error) {
+	if c.spec.Undo == nil {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(c.ctx, r.opts.CreateTimeout)
+	defer cancel()
+	defer func() {
+		if p := recover(); p != nil {
+			err = fmt.Errorf("panic: %v", p)
+		}
+	}()
+	return c.spec.Undo(ctx)
+}

@@ -1,0 +1,79 @@
+package reservation
+
+import (
+	"errors"
+	"fmt"
+)
+
+// MaxLength is the most bytes in a name, an ID, a stage or a key.
+const MaxLength = 4096
+
+var (
+	// ErrInvalid is wrapped by the error for bad input, which changes nothing.
+	ErrInvalid = errors.New("invalid argument")
+	// ErrClosed is the error for a change asked of a closed registry.
+	ErrClosed = errors.New("name registry is closed")
+)
+
+// ConflictError says that a name is held by another. Its text contains
+// "name is reserved".
+type ConflictError struct {
+	Holder Holder
+	// Err, if not nil, is why the holder could not be evicted or waited for.
+	Err error
+}
+
+// Error describes the name and its holder.
+func (e *ConflictError) Error() string {
+	s := fmt.Sprintf("name is reserved: %q is held by %s", e.Holder.Name, e.Holder)
+	if e.Err != nil {
+		s += ": " + e.Err.Error()
+	}
+	return s
+}
+
+// Is reports whether Err matches target. There is no Unwrap, because gRPC
+// would answer with the code of a status inside Err, and a conflict must never
+// read as NotFound.
+func (e *ConflictError) Is(target error) bool { return errors.Is(e.Err, target) }
+
+// checkText refuses a string that is empty or too long.
+func checkText(what, s string) error {
+	if s != "" && len(s) <= MaxLength {
+		return nil
+	}
+	return textError(what, s)
+}
+
+func textError(what, s string) error {
+	if s == "" {
+		return fmt.Errorf("%w: empty %s", ErrInvalid, what)
+	}
+	return fmt.Errorf("%w: %s of %d bytes is over the limit of %d", ErrInvalid, what, len(s), MaxLength)
+}
+
+// checkOptional refuses a string that is too long.
+func checkOptional(what, s string) error {
+	if s == "" {
+		return nil
+	}
+	return checkText(what, s)
+}
+
+func checkNameAndID(name, id string) error {
+	if err := checkText("name", name); err != nil {
+		return err
+	}
+	return checkText("ID", id)
+}
+
+func checkState(s State) error {
+	if s < Unknown || s > Exited {
+		return fmt.Errorf("%w: no such state: %d", ErrInvalid, int(s))
+	}
+	return nil
+}
+
+func secondNameError(e *entry, name string) error {
+	return fmt.Errorf("%w: %q cannot have the name %q, since it has the name %q", ErrInvalid, e.ID, name, e.Name)
+}

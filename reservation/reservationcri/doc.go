@@ -1,0 +1,12 @@
+// Package reservationcri connects package reservation to the CRI.
+//
+// A runtime that has a [reservation.Registry] makes its names with a [Style],
+// loads its listings with [Style.ContainerHolders] and [Style.SandboxHolders],
+// and passes its errors through [ToStatus]. A client recognises a name conflict
+// from such a runtime, from CRI-O or from containerd with [IsConflict].
+//
+// A runtime that is to stay as it is gets an [Interceptor] instead, on its own
+// gRPC server or on a proxy in front of it. That joins a retry to the creation
+// under way, gives a lost reply again, explains conflicts and, if asked, removes
+// an exited holder.
+package reservationcri

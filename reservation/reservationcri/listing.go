@@ -1,0 +1,74 @@
+package reservationcri
+
+import (
+	"time"
+
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/crikit/crikit/reservation"
+)
+
+// SandboxHolders turns a listing into records for Restore and Reconcile. A
+// ready sandbox is Created. One that is not ready is Unknown, because a listing
+// does not say whether it was stopped: the host observes Exited when it was.
+//
+// What exists is named as the runtime named it, even where Sandbox would refuse
+// the metadata. A sandbox with no metadata gets an empty name, so the registry
+// reports it and leaves its ID alone.
+func (s Style) SandboxHolders(sandboxes []*runtimeapi.PodSandbox) []reservation.Holder {
+	holders := make([]reservation.Holder, len(sandboxes))
+	for i, sandbox := range sandboxes {
+		holders[i] = s.sandboxHolder(sandbox)
+	}
+	return holders
+}
+
+// ContainerHolders is SandboxHolders for containers, whose names need their
+// sandboxes' metadata. List the containers first, so that a new one's sandbox
+// is not missed. A container whose sandbox is missing gets an empty name.
+func (s Style) ContainerHolders(containers []*runtimeapi.Container, sandboxes []*runtimeapi.PodSandbox) []reservation.Holder {
+	pods := make(map[string]*runtimeapi.PodSandboxMetadata, len(sandboxes))
+	for _, sandbox := range sandboxes {
+		pods[sandbox.GetId()] = sandbox.GetMetadata()
+	}
+	holders := make([]reservation.Holder, len(containers))
+	for i, c := range containers {
+		holders[i] = s.containerHolder(c, pods[c.GetPodSandboxId()])
+	}
+	return holders
+}
+
+func (s Style) sandboxHolder(sandbox *runtimeapi.PodSandbox) reservation.Holder {
+	h := reservation.Holder{ID: sandbox.GetId(), Since: listedTime(sandbox.GetCreatedAt())}
+	if pod := sandbox.GetMetadata(); pod != nil {
+		h.Name = s.join("", pod, pod.GetAttempt())
+	}
+	if sandbox.GetState() == runtimeapi.PodSandboxState_SANDBOX_READY {
+		h.State = reservation.Created
+	}
+	return h
+}
+
+func (s Style) containerHolder(c *runtimeapi.Container, pod *runtimeapi.PodSandboxMetadata) reservation.Holder {
+	h := reservation.Holder{ID: c.GetId(), Since: listedTime(c.GetCreatedAt())}
+	if meta := c.GetMetadata(); pod != nil && meta.GetName() != "" {
+		h.Name = s.join(meta.GetName(), pod, meta.GetAttempt())
+	}
+	switch c.GetState() {
+	case runtimeapi.ContainerState_CONTAINER_CREATED:
+		h.State = reservation.Created
+	case runtimeapi.ContainerState_CONTAINER_RUNNING:
+		h.State = reservation.Running
+	case runtimeapi.ContainerState_CONTAINER_EXITED:
+		h.State = reservation.Exited
+	}
+	return h
+}
+
+// listedTime keeps a time of zero, which an unknown container may list, zero.
+func listedTime(nanoseconds int64) time.Time {
+	if nanoseconds <= 0 {
+		return time.Time{}
+	}
+	return time.Unix(0, nanoseconds)
+}

@@ -1,0 +1,169 @@
+package reservation
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+)
+
+// Restore loads the host's records, all at once or one at a time. Any order
+// gives the same registry. A record whose state is not known yet is Unknown.
+//
+// Records that share a name are no error. One that may be alive holds the name
+// rather than one that has exited; then one that reserved it here; then the
+// latest Since; then the greatest ID. The others are its rivals: each is
+// reported as an [EventClash], and is remembered until it is released, so the
+// name is not given away while any of them may be alive.
+//
+// A malformed record is left out and named in the error. The others are loaded.
+func (r *Registry) Restore(ctx context.Context, records ...Holder) error {
+	if err := r.lock(); err != nil {
+		return err
+	}
+	var errs []error
+	for _, h := range records {
+		errs = append(errs, r.load(h, false))
+	}
+	events := r.clashes(records)
+	r.mu.Unlock()
+	for _, e := range events {
+		r.emit(ctx, e)
+	}
+	return errors.Join(errs...)
+}
+
+// Reconcile makes the registry agree with the host's records, which list
+// returns. It loads them as Restore does, takes their states for the truth, and
+// frees the names of holders that are not among them, each with an [EventGone].
+// Only Unknown does not overrule Exited. If list fails, nothing changes.
+//
+// It spares what the listing could not know: every ID that was reserved,
+// observed or released after list was called, and creations that are not yet
+// finished or collected. A holder from Reserve counts as unfinished for as long
+// as it is Creating.
+func (r *Registry) Reconcile(ctx context.Context, list func(context.Context) ([]Holder, error)) error {
+	if list == nil {
+		return fmt.Errorf("%w: nil list function", ErrInvalid)
+	}
+	if err := r.lock(); err != nil {
+		return err
+	}
+	l := &listing{changed: map[string]bool{}}
+	r.listings = append(r.listings, l)
+	r.mu.Unlock()
+	defer func() {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.endListing(l)
+	}()
+
+	records, err := list(ctx)
+	if err != nil {
+		return fmt.Errorf("list the holders of names: %w", err)
+	}
+
+	if err := r.lock(); err != nil {
+		return err
+	}
+	r.endListing(l)
+	events, err := r.apply(records, l.changed)
+	r.mu.Unlock()
+	for _, e := range events {
+		r.emit(ctx, e)
+	}
+	return err
+}
+
+// listing is a call of Reconcile's list function.
+type listing struct {
+	changed map[string]bool // IDs of which the registry has later news
+}
+
+// touch tells the listings under way that they are out of date for an ID. Like
+// all below, it needs the lock held.
+func (r *Registry) touch(id string) {
+	for _, l := range r.listings {
+		l.changed[id] = true
+	}
+}
+
+func (r *Registry) endListing(l *listing) {
+	r.listings = slices.DeleteFunc(r.listings, func(other *listing) bool { return other == l })
+}
+
+// apply makes the registry agree with a listing, apart from the changed IDs.
+func (r *Registry) apply(records []Holder, changed map[string]bool) ([]Event, error) {
+	var errs []error
+	listed := make(map[string]bool, len(records))
+	for _, h := range records {
+		if !changed[h.ID] {
+			errs = append(errs, r.load(h, !listed[h.ID]))
+		}
+		listed[h.ID] = true // even a malformed record shows that its ID exists
+	}
+	var gone []Holder
+	for _, e := range r.table.all() {
+		unfinished := e.pinned() || e.reserved && e.State == Creating
+		if !listed[e.ID] && !changed[e.ID] && !unfinished {
+			gone = append(gone, e.Holder)
+			r.drop(e)
+		}
+	}
+	sortHolders(gone)
+	events := r.clashes(records)
+	for _, h := range gone {
+		events = append(events, Event{Kind: EventGone, Holder: h})
+	}
+	return events, errors.Join(errs...)
+}
+
+// load adds a record, or merges it with the entry of its ID. Its state can move
+// the entry's back only if it overrules.
+func (r *Registry) load(h Holder, overrules bool) error {
+	if err := cmp.Or(checkNameAndID(h.Name, h.ID), checkState(h.State)); err != nil {
+		return fmt.Errorf("record with ID %.80q and name %.80q: %w", h.ID, h.Name, err)
+	}
+	idKey := r.table.key(h.ID)
+	e := r.table.withID(idKey)
+	switch {
+	case e == nil:
+		e = r.table.add(r.table.key(h.Name), idKey)
+	case e.Name != h.Name:
+		return secondNameError(e, h.Name)
+	case e.pinned():
+		return nil
+	}
+	if h.State > e.State || overrules && (e.State != Exited || h.State != Unknown) {
+		e.setState(h.State)
+	}
+	// Without its monotonic reading, a time compares the same way with all others.
+	if since := h.Since.Round(0); !e.reserved && since.After(e.Since) {
+		e.Since = since
+	}
+	r.touch(h.ID)
+	return nil
+}
+
+// clashes returns an event for each rival under the records' names.
+func (r *Registry) clashes(records []Holder) []Event {
+	var events []Event
+	reported := map[string]bool{}
+	for _, h := range records {
+		if reported[h.Name] {
+			continue
+		}
+		name := r.table.key(h.Name)
+		holder := r.table.holder(name, nil)
+		for e := range r.table.withName(name) {
+			// A newcomer and the holder that it is evicting are not rivals.
+			if e != holder && (e.live() || holder.evicting == nil) {
+				events = append(events, Event{Kind: EventClash, Holder: holder.Holder, Rival: e.Holder})
+				reported[h.Name] = true
+			}
+		}
+	}
+	slices.SortFunc(events, func(a, b Event) int { return cmp.Compare(a.Rival.ID, b.Rival.ID) })
+	return events
+}
