@@ -1,0 +1,45 @@
+package lifecycle
+
+import (
+	"strconv"
+	"time"
+)
+
+// Instance is one attempt at running a container or a sandbox.
+type Instance struct {
+	ID        string
+	Attempt   int
+	State     State
+	CreatedAt time.Time // zero if the runtime does not say
+}
+
+// State is what the runtime reports of an instance. A value other than the
+// four below is treated as Unknown.
+type State int
+
+const (
+	// Unknown may be alive. It is also the state of a sandbox that is not
+	// ready, whose containers may still run.
+	Unknown State = iota
+	// Created has not started, though a start may be on its way.
+	Created
+	// Running is alive. It is also the state of a ready sandbox.
+	Running
+	// Exited is dead for good.
+	Exited
+)
+
+// String returns the state's name in lower case.
+func (s State) String() string {
+	switch s {
+	case Unknown:
+		return "unknown"
+	case Created:
+		return "created"
+	case Running:
+		return "running"
+	case Exited:
+		return "exited"
+	}
+	return "State(" + strconv.Itoa(int(s)) + ")"
+}
