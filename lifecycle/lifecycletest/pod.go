@@ -44,6 +44,12 @@ type Pod struct {
 	// Grace is the termination grace period, rounded up to whole seconds. The
 	// default is 30 seconds.
 	Grace time.Duration
+
+	// EditSandbox and EditContainer, if set, complete each config with what a
+	// real runtime needs: an image, a log directory, a cgroup parent. The
+	// default image is "localhost/test:1".
+	EditSandbox   func(*runtimeapi.PodSandboxConfig)
+	EditContainer func(*runtimeapi.ContainerConfig)
 }
 
 const (
@@ -53,6 +59,13 @@ const (
 
 func (p Pod) uid() string       { return cmp.Or(p.UID, p.Name+"-uid") }
 func (p Pod) namespace() string { return cmp.Or(p.Namespace, "default") }
+
+func (p Pod) containers() []string {
+	if len(p.Containers) == 0 {
+		return []string{"app"}
+	}
+	return p.Containers
+}
 
 func (p Pod) graceSeconds() int64 {
 	return int64((cmp.Or(p.Grace, 30*time.Second) + time.Second - 1) / time.Second)
@@ -69,10 +82,14 @@ func (p Pod) labels() map[string]string {
 // RunRequest returns the request that runs the given attempt of the pod's
 // sandbox.
 func (p Pod) RunRequest(attempt int) *runtimeapi.RunPodSandboxRequest {
-	return &runtimeapi.RunPodSandboxRequest{Config: &runtimeapi.PodSandboxConfig{
+	req := &runtimeapi.RunPodSandboxRequest{Config: &runtimeapi.PodSandboxConfig{
 		Metadata: &runtimeapi.PodSandboxMetadata{Name: p.Name, Namespace: p.namespace(), Uid: p.uid(), Attempt: uint32(attempt)},
 		Labels:   p.labels(),
 	}}
+	if p.EditSandbox != nil {
+		p.EditSandbox(req.Config)
+	}
+	return req
 }
 
 // CreateRequest returns the request that creates the given attempt of the named
@@ -80,7 +97,7 @@ func (p Pod) RunRequest(attempt int) *runtimeapi.RunPodSandboxRequest {
 func (p Pod) CreateRequest(sandboxID, name string, attempt int) *runtimeapi.CreateContainerRequest {
 	labels := p.labels()
 	labels["io.kubernetes.container.name"] = name
-	return &runtimeapi.CreateContainerRequest{
+	req := &runtimeapi.CreateContainerRequest{
 		PodSandboxId:  sandboxID,
 		SandboxConfig: p.RunRequest(0).Config,
 		Config: &runtimeapi.ContainerConfig{
@@ -93,4 +110,8 @@ func (p Pod) CreateRequest(sandboxID, name string, attempt int) *runtimeapi.Crea
 			},
 		},
 	}
+	if p.EditContainer != nil {
+		p.EditContainer(req.Config)
+	}
+	return req
 }

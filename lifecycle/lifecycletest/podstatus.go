@@ -1,0 +1,128 @@
+package lifecycletest
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/crikit/crikit/lifecycle"
+)
+
+// PodStatus is what a [Kubelet] believes of a pod, which may not be true.
+type PodStatus struct {
+	// Ready says that the sandbox is ready and every container is running.
+	Ready bool
+	// SandboxID is the ready sandbox, if there is one.
+	SandboxID string
+	// Containers has, by name, the attempt that the kubelet takes for the latest.
+	Containers map[string]*runtimeapi.ContainerStatus
+}
+
+// Status reads a pod's status and changes nothing.
+func (k *Kubelet) Status(ctx context.Context, pod Pod) (PodStatus, error) {
+	seen, err := k.observe(ctx, pod)
+	if err != nil {
+		return PodStatus{}, err
+	}
+	st := PodStatus{SandboxID: seen.readySandbox(), Containers: map[string]*runtimeapi.ContainerStatus{}}
+	st.Ready = st.SandboxID != ""
+	for _, name := range pod.containers() {
+		latest := seen.latest(name)
+		if latest != nil {
+			st.Containers[name] = latest
+		}
+		st.Ready = st.Ready && latest.GetState() == running
+	}
+	return st, nil
+}
+
+// observation is what the runtime has of one pod, newest first.
+type observation struct {
+	sandboxes  []*runtimeapi.PodSandbox
+	containers []*runtimeapi.ContainerStatus
+}
+
+func (o *observation) latest(name string) *runtimeapi.ContainerStatus {
+	for _, c := range o.containers {
+		if c.GetMetadata().GetName() == name {
+			return c
+		}
+	}
+	return nil
+}
+
+// readySandbox returns the newest sandbox's ID if it is ready and no other is.
+func (o *observation) readySandbox() string {
+	if len(o.sandboxes) == 0 || !isReady(o.sandboxes[0]) || slices.ContainsFunc(o.sandboxes[1:], isReady) {
+		return ""
+	}
+	return o.sandboxes[0].Id
+}
+
+func isReady(s *runtimeapi.PodSandbox) bool {
+	return s.State == runtimeapi.PodSandboxState_SANDBOX_READY
+}
+
+func (k *Kubelet) observe(ctx context.Context, pod Pod) (*observation, error) {
+	if pod.Name == "" {
+		return nil, fmt.Errorf("%w: the pod has no name", ErrInvalid)
+	}
+	sandboxes, containers, err := k.list(ctx, map[string]string{labelPodUID: pod.uid()})
+	if err != nil {
+		return nil, err
+	}
+	seen := &observation{sandboxes: sandboxes}
+	for _, c := range containers {
+		resp, err := call(ctx, k.opts.Timeout, k.client.ContainerStatus, &runtimeapi.ContainerStatusRequest{ContainerId: c.Id})
+		switch {
+		case ignoreNotFound(err) != nil:
+			return nil, fmt.Errorf("status of container %s: %w", c.Id, err)
+		case err != nil: // removed meanwhile
+		case resp.GetStatus().GetCreatedAt() == 0:
+			// The kubelet's client refuses this too, and with it the whole pod.
+			return nil, fmt.Errorf("status of container %s has no creation time", c.Id)
+		default:
+			seen.containers = append(seen.containers, resp.Status)
+		}
+	}
+	sortContainers(seen.containers, k.opts.ByAttempt)
+	return seen, nil
+}
+
+// list returns the sandboxes, newest first, and containers that have the labels.
+func (k *Kubelet) list(ctx context.Context, labels map[string]string) ([]*runtimeapi.PodSandbox, []*runtimeapi.Container, error) {
+	sandboxes, err := call(ctx, k.opts.Timeout, k.client.ListPodSandbox, &runtimeapi.ListPodSandboxRequest{Filter: &runtimeapi.PodSandboxFilter{LabelSelector: labels}})
+	if err != nil {
+		return nil, nil, fmt.Errorf("list sandboxes: %w", err)
+	}
+	containers, err := call(ctx, k.opts.Timeout, k.client.ListContainers, &runtimeapi.ListContainersRequest{Filter: &runtimeapi.ContainerFilter{LabelSelector: labels}})
+	if err != nil {
+		return nil, nil, fmt.Errorf("list containers: %w", err)
+	}
+	slices.SortFunc(sandboxes.Items, lifecycle.NewestFirst(func(s *runtimeapi.PodSandbox) lifecycle.Instance {
+		return lifecycle.Instance{ID: s.Id, Attempt: int(s.GetMetadata().GetAttempt()), CreatedAt: time.Unix(0, s.CreatedAt)}
+	}))
+	return sandboxes.Items, containers.Containers, nil
+}
+
+// attempted is a container as a listing or a status has it.
+type attempted interface {
+	GetId() string
+	GetMetadata() *runtimeapi.ContainerMetadata
+	GetCreatedAt() int64
+}
+
+// sortContainers puts the newest first.
+func sortContainers[T attempted](containers []T, byAttempt bool) {
+	if !byAttempt {
+		slices.SortStableFunc(containers, func(a, b T) int { return cmp.Compare(b.GetCreatedAt(), a.GetCreatedAt()) })
+		return
+	}
+	slices.SortFunc(containers, lifecycle.NewestFirst(func(c T) lifecycle.Instance {
+		return lifecycle.Instance{ID: c.GetId(), Attempt: int(c.GetMetadata().GetAttempt()), CreatedAt: time.Unix(0, c.GetCreatedAt())}
+	}))
+}
