@@ -24,9 +24,7 @@ type filter struct {
 func (f filter) apply(ctx context.Context, replies []reply) []reply {
 	var items []proto.Message
 	for _, r := range replies {
-		for i := range r.len() {
-			items = append(items, r.item(i))
-		}
+		items = r.appendItems(items)
 	}
 	if !mayRepeat(items) {
 		return replies
@@ -46,7 +44,7 @@ func (f filter) apply(ctx context.Context, replies []reply) []reply {
 	}
 	filtered := make([]reply, len(replies))
 	for i, r := range replies {
-		filtered[i], dead = r.without(dead[:r.len()]), dead[r.len():]
+		filtered[i], dead = r.without(dead)
 	}
 	return filtered
 }
@@ -112,16 +110,4 @@ func (x *Index) deadDuplicates(items []proto.Message) (dead []bool, entries []st
 	}
 	slices.SortFunc(entries, func(a, b statskey.Entry) int { return strings.Compare(a.ID, b.ID) })
 	return dead, entries
-}
-
-func (x *Index) entry(item proto.Message, opts statskey.Options) statskey.Entry {
-	switch item := item.(type) {
-	case *runtimeapi.ContainerStats:
-		return x.containerStats(item, opts)
-	case *runtimeapi.PodSandboxStats:
-		return x.sandboxStats(item, opts)
-	case *runtimeapi.PodSandboxMetrics:
-		return x.sandboxMetrics(item, opts)
-	}
-	return statskey.Entry{}
 }

@@ -20,7 +20,7 @@ func FromMetadata(sandbox *runtimeapi.PodSandboxMetadata, container *runtimeapi.
 // Index holds what a runtime's listings say of each ID. It does not change,
 // and is safe for concurrent use. The zero Index has no listings.
 //
-// Its methods are [statskey.Dedupe] for the three kinds of CRI stats. Among the
+// Its methods are [statskey.Dedupe] for each kind of CRI stats. Among the
 // UIDs of a pod name that have stats, they all prefer the same one. An entry
 // that the listings lack is keyed by its own labels or metadata, and counts as
 // live. One that cannot be keyed, such as a nil one, passes through.

@@ -34,7 +34,8 @@ type Options struct {
 const maxHeld = 64 << 20
 
 // UnaryServerInterceptor drops dead duplicates from the replies to
-// ListContainerStats, ListPodSandboxStats and ListPodSandboxMetrics.
+// ListContainerStats, ListPodSandboxStats and ListPodSandboxMetrics, and from
+// the containers inside the last two.
 //
 // A dead duplicate is an entry that the listings show to have terminated, and
 // that loses to another entry of the same reply. Whatever may be running stays,
@@ -113,7 +114,7 @@ func (s *heldStream) SendMsg(m any) error {
 		// The constant stands for a message's own cost, so that empty ones count.
 		if s.size += 64 + proto.Size(r.Interface()); s.size <= maxHeld {
 			// The handler may use its message again.
-			s.held = append(s.held, reply{proto.Clone(r.Interface()).ProtoReflect(), r.field})
+			s.held = append(s.held, r.clone())
 			return nil
 		}
 		s.filter.emit(s.Context(), Event{Kind: Skipped, Err: fmt.Errorf("the stream exceeds %d MiB", maxHeld>>20)})

@@ -5,11 +5,12 @@ import (
 
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
 
-// reply is a message that lists items in its first field, as every List and
-// Stream reply does. It is read by reflection because the Stream replies' types
-// do not exist in the oldest cri-api that this package builds with.
+// reply is a message and the field in which it lists items: the first, in every
+// List and Stream reply. It is read by reflection because the Stream replies'
+// types do not exist in the oldest cri-api that this package builds with.
 type reply struct {
 	protoreflect.Message
 	field protoreflect.FieldDescriptor
@@ -29,25 +30,61 @@ func (r reply) len() int { return r.Get(r.field).List().Len() }
 
 func (r reply) item(i int) proto.Message { return r.Get(r.field).List().Get(i).Message().Interface() }
 
-// without returns a reply that lacks the marked items and shares everything else
-// with r. It leaves r alone, since the runtime may have cached it.
-func (r reply) without(marked []bool) reply {
-	if !slices.Contains(marked, true) {
-		return r
-	}
-	out := r.New()
-	out.SetUnknown(r.GetUnknown())
-	r.Range(func(field protoreflect.FieldDescriptor, v protoreflect.Value) bool {
-		if field.Number() != r.field.Number() {
-			out.Set(field, v)
+// appendItems appends r's items, each followed by the containers inside it.
+func (r reply) appendItems(items []proto.Message) []proto.Message {
+	for i := range r.len() {
+		items = append(items, r.item(i))
+		for _, inner := range inside(r.item(i)) {
+			items = inner.appendItems(items)
 		}
-		return true
-	})
-	from, to := r.Get(r.field).List(), out.Mutable(r.field).List()
-	for i, drop := range marked {
+	}
+	return items
+}
+
+// inside returns the lists of containers in a sandbox's stats or metrics.
+func inside(item proto.Message) []reply {
+	list := func(m proto.Message, name protoreflect.Name) reply {
+		return reply{m.ProtoReflect(), m.ProtoReflect().Descriptor().Fields().ByName(name)}
+	}
+	switch item := item.(type) {
+	case *runtimeapi.PodSandboxStats:
+		return []reply{list(item.GetLinux(), "containers"), list(item.GetWindows(), "containers")}
+	case *runtimeapi.PodSandboxMetrics:
+		return []reply{list(item, "container_metrics")}
+	}
+	return nil
+}
+
+// without returns r less the marked items, and the marks that are left over.
+// Marks are in the order of appendItems. It changes a copy, since the runtime
+// may have cached r.
+func (r reply) without(marks []bool) (reply, []bool) {
+	if n := len(r.appendItems(nil)); !slices.Contains(marks[:n], true) {
+		return r, marks[n:]
+	}
+	r = r.clone()
+	return r, r.remove(marks)
+}
+
+func (r reply) clone() reply { return reply{proto.Clone(r.Interface()).ProtoReflect(), r.field} }
+
+// remove is without, in place.
+func (r reply) remove(marks []bool) []bool {
+	if r.len() == 0 {
+		return marks
+	}
+	list, kept := r.Mutable(r.field).List(), 0
+	for i := range list.Len() {
+		drop := marks[0]
+		marks = marks[1:]
+		for _, inner := range inside(r.item(i)) {
+			marks = inner.remove(marks)
+		}
 		if !drop {
-			to.Append(from.Get(i))
+			list.Set(kept, list.Get(i))
+			kept++
 		}
 	}
-	return reply{out, r.field}
+	list.Truncate(kept)
+	return marks
 }
