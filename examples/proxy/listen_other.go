@@ -1,0 +1,12 @@
+//go:build !linux
+
+package main
+
+import (
+	"errors"
+	"net"
+)
+
+func listen(string) (net.Listener, error) {
+	return nil, errors.New("the proxy runs only on Linux")
+}
