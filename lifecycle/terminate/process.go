@@ -11,7 +11,7 @@ import (
 type Process interface {
 	// Signal sends a signal. An error means that it was not sent, and it is
 	// tried again, unless the error is [os.ErrProcessDone] (the process has
-	// exited) or [os.ErrPermission] (the stop fails).
+	// exited), or [os.ErrPermission] or [ErrInvalid] (the stop fails).
 	Signal(ctx context.Context, sig Signal) error
 
 	// Wait returns nil once the process has exited, and never before. After an

@@ -199,7 +199,7 @@ func (s *stop) try(ctx context.Context, sig Signal) error {
 	if err != nil && !errors.Is(err, os.ErrProcessDone) {
 		err = fmt.Errorf("send %v: %w", sig, err)
 		s.fail(ctx, sig, err)
-		if errors.Is(err, os.ErrPermission) {
+		if errors.Is(err, os.ErrPermission) || errors.Is(err, ErrInvalid) {
 			s.abort(err)
 		}
 	}

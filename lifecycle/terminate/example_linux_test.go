@@ -1,0 +1,58 @@
+package terminate_test
+
+import (
+	"context"
+	"fmt"
+	"log"
+	"os/exec"
+	"time"
+
+	"github.com/crikit/crikit/lifecycle/terminate"
+)
+
+// container is a runtime's record.
+type container struct {
+	ID         string
+	PID        int
+	StartTime  uint64
+	StopSignal string
+}
+
+func stopContainer(ctx context.Context, t *terminate.Terminator, c container, grace time.Duration) (terminate.Outcome, error) {
+	sig, err := terminate.ParseSignal(c.StopSignal)
+	if err != nil {
+		return 0, err
+	}
+	process, err := terminate.FindProcess(c.PID, c.StartTime)
+	if err != nil {
+		return 0, err
+	}
+	return t.Stop(ctx, c.ID, process, sig, grace)
+}
+
+func Example() {
+	terminator := terminate.New(terminate.Options{
+		OnEvent: func(_ context.Context, e terminate.Event) { fmt.Println(e.ID, e.Signal, e.Kind) },
+	})
+	defer terminator.Close()
+
+	// A runtime records the start time beside the PID.
+	cmd := exec.Command("sleep", "60")
+	if err := cmd.Start(); err != nil {
+		log.Fatal(err)
+	}
+	process, err := terminate.FindProcess(cmd.Process.Pid, 0)
+	if err != nil {
+		log.Fatal(err)
+	}
+	c := container{ID: "c0", PID: cmd.Process.Pid, StartTime: process.StartTime(), StopSignal: "TERM"}
+
+	fmt.Println(stopContainer(context.Background(), terminator, c, 30*time.Second))
+	fmt.Println(cmd.Wait())
+	fmt.Println(stopContainer(context.Background(), terminator, c, 30*time.Second))
+	// Output:
+	// c0 SIGTERM sent
+	// exited <nil>
+	// signal: terminated
+	// already gone <nil>
+}
