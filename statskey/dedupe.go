@@ -21,7 +21,7 @@ type Options struct {
 }
 
 // Reason says why an entry was dropped.
-type Reason int
+type Reason uint8
 
 const (
 	// Terminated means that the entry's State or PodState is Exited, and
@@ -54,7 +54,8 @@ type Dropped[T any] struct {
 }
 
 // Dedupe splits values into the survivors and the rest, both in the input's
-// order. It calls view once for each value and does not change the input.
+// order. It does not change the input. It may view a value more than once, and
+// must get the same entry each time.
 //
 // Of a pod name's UIDs, the survivor has the best PodState, then the best State
 // among its entries, then the latest start (its earliest CreatedAt that is
@@ -65,17 +66,13 @@ type Dropped[T any] struct {
 // So the survivors do not depend on the input's order, unless two values have
 // equal entries: then the first stays.
 func Dedupe[T any](values []T, view func(T) Entry, opts Options) (kept []T, dropped []Dropped[T]) {
-	entries := make([]Entry, len(values))
-	for i := range values {
-		entries[i] = view(values[i])
-	}
-	reasons, n := judge(entries, opts, cmp.Compare[int])
+	rows, n := decide(values, view, opts, cmp.Compare[int])
 	kept = make([]T, 0, len(values)-n)
 	if n > 0 {
 		dropped = make([]Dropped[T], 0, n)
 	}
-	for i, reason := range reasons {
-		if reason == 0 {
+	for i := range values {
+		if reason := rows[i].reason; reason == 0 {
 			kept = append(kept, values[i])
 		} else {
 			dropped = append(dropped, Dropped[T]{values[i], reason})
@@ -87,22 +84,25 @@ func Dedupe[T any](values []T, view func(T) Entry, opts Options) (kept []T, drop
 // DedupeMap is [Dedupe] for a map, such as cAdvisor's containers by cgroup
 // path. Of two values with equal entries, the one with the lesser map key stays.
 func DedupeMap[K cmp.Ordered, T any](values map[K]T, view func(K, T) Entry, opts Options) (kept map[K]T, dropped map[K]Dropped[T]) {
-	keys := make([]K, 0, len(values))
-	entries := make([]Entry, 0, len(values))
-	for k, v := range values {
-		keys = append(keys, k)
-		entries = append(entries, view(k, v))
+	type pair struct {
+		key   K
+		value T
 	}
-	reasons, n := judge(entries, opts, func(i, j int) int { return cmp.Compare(keys[i], keys[j]) })
+	pairs := make([]pair, 0, len(values))
+	for k, v := range values {
+		pairs = append(pairs, pair{k, v})
+	}
+	rows, n := decide(pairs, func(p pair) Entry { return view(p.key, p.value) }, opts,
+		func(i, j int) int { return cmp.Compare(pairs[i].key, pairs[j].key) })
 	kept = make(map[K]T, len(values)-n)
 	if n > 0 {
 		dropped = make(map[K]Dropped[T], n)
 	}
-	for i, k := range keys {
-		if reasons[i] == 0 {
-			kept[k] = values[k]
+	for i, p := range pairs {
+		if reason := rows[i].reason; reason == 0 {
+			kept[p.key] = p.value
 		} else {
-			dropped[k] = Dropped[T]{values[k], reasons[i]}
+			dropped[p.key] = Dropped[T]{p.value, reason}
 		}
 	}
 	return kept, dropped

@@ -65,9 +65,9 @@ func (e *Entry) terminated() bool { return e.State == Exited || e.PodState == Ex
 func (e *Entry) keepsPodLive() bool { return e.PodState == Running || !e.terminated() }
 
 // liveness is higher for an entry that is more surely live.
-func (e *Entry) liveness() int { return 3*e.PodState.rank() + e.State.rank() }
+func (e *Entry) liveness() uint8 { return 3*e.PodState.rank() + e.State.rank() }
 
-func (s State) rank() int {
+func (s State) rank() uint8 {
 	switch s {
 	case Exited:
 		return 0
@@ -77,11 +77,8 @@ func (s State) rank() int {
 	return 1
 }
 
-// compare is positive if a is the better of two entries for one key and UID.
-func compare(a, b *Entry) int {
-	if c := cmp.Compare(a.liveness(), b.liveness()); c != 0 {
-		return c
-	}
+// compareEquallyLive is positive if a is the better entry for a key and UID.
+func compareEquallyLive(a, b Entry) int {
 	return cmp.Or(
 		cmp.Compare(a.Attempt, b.Attempt),
 		cmp.Compare(min(a.Usage, 1), min(b.Usage, 1)),

@@ -2,143 +2,121 @@ package statskey
 
 import (
 	"cmp"
-	"hash/maphash"
-	"math/bits"
 	"slices"
 	"strings"
 	"time"
 )
 
-// judge returns the reason to drop each entry, or zero to keep it, and the
-// number to drop. Of entries that are equal, the first by tie is kept.
-func judge(entries []Entry, opts Options, tie func(i, j int) int) (reasons []Reason, dropped int) {
-	reasons = make([]Reason, len(entries))
-	eachPod(entries, func(pod []int) {
-		// This puts each UID's entries together, and among them each
-		// container's, the best first.
-		slices.SortFunc(pod, func(i, j int) int {
-			a, b := &entries[i], &entries[j]
-			if a.UID != b.UID {
-				return strings.Compare(a.UID, b.UID)
-			}
-			if c := strings.Compare(a.Key.Container, b.Key.Container); c != 0 {
-				return c
-			}
-			return cmp.Or(compare(b, a), tie(i, j))
-		})
-		dropped += judgePod(entries, pod, opts, reasons)
-	})
-	return reasons, dropped
+// judge decides one call. It knows values by their index.
+type judge struct {
+	opts Options
+	view func(i int) Entry
+	tie  func(i, j int) int // orders values whose entries are equal
+	rows []row
 }
 
-// judgePod sets the reasons for the sorted entries of one pod name.
-func judgePod(entries []Entry, pod []int, opts Options, reasons []Reason) (dropped int) {
-	chosen := entries[pod[0]].UID
-	rivals := !opts.PerUID && chosen != entries[pod[len(pod)-1]].UID
-	if rivals {
-		chosen = chooseUID(entries, pod)
+// row is the part of an entry that settles most cases. The rest is viewed again
+// when needed, which costs less than keeping it for every value.
+type row struct {
+	key        Key
+	uid        string
+	next       int32 // the chain of eachPod
+	liveness   uint8
+	terminated bool
+	podLive    bool
+	reason     Reason // zero to keep
+}
+
+// decide returns a row for each value, with its reason set, and how many to drop.
+func decide[T any](values []T, view func(T) Entry, opts Options, tie func(i, j int) int) (rows []row, dropped int) {
+	rows = make([]row, len(values))
+	for i := range values {
+		e, r := view(values[i]), &rows[i]
+		r.key, r.uid = e.Key, e.UID
+		r.liveness, r.terminated, r.podLive = e.liveness(), e.terminated(), e.keepsPodLive()
 	}
-	var previous *Entry
-	var keepUID bool
-	for n, i := range pod {
-		e := &entries[i]
-		first := previous == nil || previous.UID != e.UID
-		if first {
-			keepUID = !rivals || e.UID == chosen || opts.KeepLiveUIDs && firstIncarnation(entries, pod[n:]).best.keepsPodLive()
+	j := judge{opts, func(i int) Entry { return view(values[i]) }, tie, rows}
+	eachPod(rows, func(pod []int) {
+		slices.SortFunc(pod, j.compare)
+		dropped += j.pod(pod)
+	})
+	return rows, dropped
+}
+
+// compare puts each UID's rows together, and among them each container's, the
+// best first.
+func (j *judge) compare(x, y int) int {
+	a, b := &j.rows[x], &j.rows[y]
+	switch {
+	case a.uid != b.uid:
+		return strings.Compare(a.uid, b.uid)
+	case a.key.Container != b.key.Container:
+		return strings.Compare(a.key.Container, b.key.Container)
+	case a.liveness != b.liveness:
+		return cmp.Compare(b.liveness, a.liveness)
+	}
+	return cmp.Or(compareEquallyLive(j.view(y), j.view(x)), j.tie(x, y))
+}
+
+// pod sets the reasons for the sorted rows of one pod name.
+func (j *judge) pod(pod []int) (dropped int) {
+	if !j.opts.PerUID && j.rows[pod[0]].uid != j.rows[pod[len(pod)-1]].uid {
+		j.dropOtherUIDs(pod)
+	}
+	var previous *row
+	for _, i := range pod {
+		r := &j.rows[i]
+		if r.reason == 0 && previous != nil && previous.key.Container == r.key.Container && previous.uid == r.uid {
+			r.reason = Duplicate
 		}
-		switch {
-		case !keepUID:
-			reasons[i] = OtherUID
-		case !first && previous.Key.Container == e.Key.Container:
-			reasons[i] = Duplicate
+		if r.terminated && (r.reason != 0 || j.opts.LiveOnly) {
+			r.reason = Terminated
 		}
-		if e.terminated() && (reasons[i] != 0 || opts.LiveOnly) {
-			reasons[i] = Terminated
-		}
-		if reasons[i] != 0 {
+		if r.reason != 0 {
 			dropped++
 		}
-		previous = e
+		previous = r
 	}
 	return dropped
 }
 
-// incarnation sums up the entries of one pod name and UID.
+func (j *judge) dropOtherUIDs(pod []int) {
+	chosen := j.firstIncarnation(pod)
+	for rest := pod[len(chosen.rows):]; len(rest) > 0; {
+		other := j.firstIncarnation(rest)
+		rest = rest[len(other.rows):]
+		if cmp.Or(cmp.Compare(other.liveness, chosen.liveness), compareTimes(other.start, chosen.start)) >= 0 {
+			chosen, other = other, chosen
+		}
+		if !other.live || !j.opts.KeepLiveUIDs {
+			for _, i := range other.rows {
+				j.rows[i].reason = OtherUID
+			}
+		}
+	}
+}
+
+// incarnation sums up the rows of one pod name and UID.
 type incarnation struct {
-	size int
-	best *Entry // the most surely live
+	rows     []int
+	live     bool
+	liveness uint8 // the highest
 	// start is the earliest time, since an old pod's container may have
 	// restarted after the new pod began.
 	start time.Time
 }
 
-// firstIncarnation sums up the entries of the first UID in a sorted pod.
-func firstIncarnation(entries []Entry, pod []int) incarnation {
-	in := incarnation{best: &entries[pod[0]]}
-	for _, i := range pod {
-		e := &entries[i]
-		if e.UID != in.best.UID {
+// firstIncarnation sums up the first UID of a sorted pod.
+func (j *judge) firstIncarnation(pod []int) (in incarnation) {
+	for n, i := range pod {
+		r := &j.rows[i]
+		if r.uid != j.rows[pod[0]].uid {
 			break
 		}
-		in.size++
-		if e.liveness() > in.best.liveness() {
-			in.best = e
-		}
-		if !e.CreatedAt.IsZero() && (in.start.IsZero() || compareTimes(e.CreatedAt, in.start) < 0) {
-			in.start = e.CreatedAt
+		in.rows, in.live, in.liveness = pod[:n+1], in.live || r.podLive, max(in.liveness, r.liveness)
+		if t := j.view(i).CreatedAt; !t.IsZero() && (in.start.IsZero() || compareTimes(t, in.start) < 0) {
+			in.start = t
 		}
 	}
 	return in
-}
-
-func chooseUID(entries []Entry, pod []int) string {
-	var chosen incarnation
-	for len(pod) > 0 {
-		in := firstIncarnation(entries, pod)
-		if chosen.best == nil || cmp.Or(cmp.Compare(in.best.liveness(), chosen.best.liveness()), compareTimes(in.start, chosen.start)) >= 0 {
-			chosen = in
-		}
-		pod = pod[in.size:]
-	}
-	return chosen.best.UID
-}
-
-// eachPod calls f with the indexes of each pod name's entries, in a slice that
-// it reuses. It skips entries that belong to no pod.
-//
-// It chains entries through an open hash table of indexes. A map of slices
-// would allocate for every pod and copy every key.
-func eachPod(entries []Entry, f func(pod []int)) {
-	seed := maphash.MakeSeed()
-	// Links are an index plus one, so that zero ends a chain.
-	heads := make([]int32, 2<<bits.Len(uint(len(entries))))
-	next := make([]int32, len(entries))
-	followed := make([]bool, len(entries))
-	mask := uint64(len(heads) - 1)
-	for i := range entries {
-		key := &entries[i].Key
-		if key.Namespace == "" || key.Pod == "" {
-			followed[i] = true
-			continue
-		}
-		slot := (31*maphash.String(seed, key.Namespace) + maphash.String(seed, key.Pod)) & mask
-		for ; heads[slot] != 0; slot = (slot + 1) & mask {
-			if other := &entries[heads[slot]-1].Key; other.Pod == key.Pod && other.Namespace == key.Namespace {
-				followed[heads[slot]-1] = true
-				break
-			}
-		}
-		next[i], heads[slot] = heads[slot], int32(i+1)
-	}
-	pod := make([]int, 0, 16)
-	for i := range entries {
-		if followed[i] {
-			continue
-		}
-		pod = pod[:0]
-		for link := int32(i + 1); link != 0; link = next[link-1] {
-			pod = append(pod, int(link-1))
-		}
-		f(pod)
-	}
 }

@@ -75,8 +75,8 @@ func TestKeptAndDroppedAreTheInputInOrder(t *testing.T) {
 		for i := range in {
 			values = append(values, &in[i])
 		}
-		before, views := slices.Clone(values), 0
-		kept, dropped := Dedupe(values, func(e *Entry) Entry { views++; return *e }, opts)
+		before := slices.Clone(values)
+		kept, dropped := Dedupe(values, func(e *Entry) Entry { return *e }, opts)
 		for _, e := range before {
 			switch {
 			case len(kept) > 0 && kept[0] == e:
@@ -87,7 +87,7 @@ func TestKeptAndDroppedAreTheInputInOrder(t *testing.T) {
 				return false
 			}
 		}
-		return len(kept)+len(dropped) == 0 && slices.Equal(values, before) && views == len(in)
+		return len(kept)+len(dropped) == 0 && slices.Equal(values, before)
 	})
 }
 

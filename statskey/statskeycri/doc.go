@@ -7,9 +7,8 @@
 //	index := statskeycri.NewIndex(sandboxes.Items, containers.Containers)
 //	kept, dropped := index.ContainerStats(resp.Stats, statskey.Options{})
 //
-// [UnaryServerInterceptor] and [StreamServerInterceptor] do the join inside a
-// runtime or a proxy. The kubelet's eviction reads through them, so they drop
-// only dead duplicates, and leave every entry that may be running: collapsing
-// two live UIDs is for a collector alone. When a listing fails they pass the
-// stats on as they came.
+// An [Interceptor] does the join inside a runtime or a proxy. The kubelet's
+// eviction reads through it, so it drops only dead duplicates, and leaves every
+// entry that may be running: collapsing two live UIDs is for a collector alone.
+// When a listing fails it passes the stats on as they came.
 package statskeycri

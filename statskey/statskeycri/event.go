@@ -12,19 +12,19 @@ import (
 type EventKind int
 
 const (
-	// Dropped means that a reply held dead duplicates.
-	Dropped EventKind = iota + 1
-	// Skipped means that a reply was passed on unchecked, because a listing
+	// EventDropped means that a reply held dead duplicates.
+	EventDropped EventKind = iota + 1
+	// EventSkipped means that a reply was passed on unchecked, because a listing
 	// failed or a stream was too long to hold.
-	Skipped
+	EventSkipped
 )
 
 // String returns the kind in lower case.
 func (k EventKind) String() string {
 	switch k {
-	case Dropped:
+	case EventDropped:
 		return "dropped"
-	case Skipped:
+	case EventSkipped:
 		return "skipped"
 	}
 	return "EventKind(" + strconv.Itoa(int(k)) + ")"
@@ -46,7 +46,7 @@ type Event struct {
 
 // String returns one line, which names the first three entries at most.
 func (e Event) String() string {
-	if e.Kind != Dropped {
+	if e.Kind != EventDropped {
 		return fmt.Sprintf("%s: passed on unchecked: %v", e.Method, e.Err)
 	}
 	verb := "dropped"

@@ -49,14 +49,16 @@ func ExampleIndex() {
 	// dropped c1 as terminated
 }
 
-func ExampleUnaryServerInterceptor() {
+func ExampleInterceptor() {
 	runtime := exampleRuntime()
 
-	opts := statskeycri.Options{
+	interceptor, err := statskeycri.NewInterceptor(runtime, statskeycri.Options{
 		OnEvent: func(_ context.Context, e statskeycri.Event) { fmt.Println(e) },
+	})
+	if err != nil {
+		log.Fatal(err)
 	}
-	unary := statskeycri.UnaryServerInterceptor(runtime, opts)
-	stream := statskeycri.StreamServerInterceptor(runtime, opts)
+	unary, stream := interceptor.UnaryServerInterceptor(), interceptor.StreamServerInterceptor()
 
 	// A runtime passes them to grpc.NewServer, with grpc.ChainUnaryInterceptor
 	// and grpc.ChainStreamInterceptor.

@@ -15,9 +15,8 @@ import (
 
 // filter drops the dead duplicates of one call.
 type filter struct {
-	runtime Runtime
-	opts    Options
-	method  string
+	*Interceptor
+	method string
 }
 
 // apply returns, for each of a call's replies, the one to send in its place.
@@ -31,14 +30,14 @@ func (f filter) apply(ctx context.Context, replies []reply) []reply {
 	}
 	index, err := f.list(ctx)
 	if err != nil {
-		f.emit(ctx, Event{Kind: Skipped, Err: err})
+		f.emit(ctx, Event{Kind: EventSkipped, Err: err})
 		return replies
 	}
 	dead, entries := index.deadDuplicates(items)
 	if len(entries) == 0 {
 		return replies
 	}
-	f.emit(ctx, Event{Kind: Dropped, Entries: entries, ReportOnly: f.opts.ReportOnly})
+	f.emit(ctx, Event{Kind: EventDropped, Entries: entries, ReportOnly: f.opts.ReportOnly})
 	if f.opts.ReportOnly {
 		return replies
 	}
@@ -58,9 +57,6 @@ func (f filter) emit(ctx context.Context, e Event) {
 
 func (f filter) list(ctx context.Context) (*Index, error) {
 	timeout := f.opts.ListTimeout
-	if timeout <= 0 {
-		timeout = 5 * time.Second
-	}
 	if deadline, ok := ctx.Deadline(); ok {
 		timeout = min(timeout, time.Until(deadline)/2)
 	}

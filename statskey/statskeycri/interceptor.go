@@ -2,6 +2,7 @@ package statskeycri
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -12,14 +13,14 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
 
-// Runtime is where the interceptors get their listings. A runtime passes its own
+// Runtime is where an [Interceptor] gets its listings. A runtime passes its own
 // RuntimeServiceServer. Both methods must return when their context ends.
 type Runtime interface {
 	ListPodSandbox(context.Context, *runtimeapi.ListPodSandboxRequest) (*runtimeapi.ListPodSandboxResponse, error)
 	ListContainers(context.Context, *runtimeapi.ListContainersRequest) (*runtimeapi.ListContainersResponse, error)
 }
 
-// Options configure the interceptors. The zero value works.
+// Options configure an [Interceptor]. The zero value works.
 type Options struct {
 	// ListTimeout limits the two listings together; the default is 5 seconds.
 	// They never get more than half the time that the caller has left.
@@ -33,15 +34,37 @@ type Options struct {
 // maxHeld is how many bytes of one stream are held back, at most.
 const maxHeld = 64 << 20
 
-// UnaryServerInterceptor drops dead duplicates from the replies to
-// ListContainerStats, ListPodSandboxStats and ListPodSandboxMetrics, and from
-// the containers inside the last two.
+// ErrInvalid is wrapped by errors that bad input caused.
+var ErrInvalid = errors.New("invalid argument")
+
+// Interceptor drops dead duplicates from a runtime's stats and metrics. It keeps
+// nothing between calls, and is safe for concurrent use.
 //
 // A dead duplicate is an entry that the listings show to have terminated, and
 // that loses to another entry of the same reply. Whatever may be running stays,
 // under however many UIDs. The listings are fetched only for a reply that may
 // hold duplicates, and if they fail the reply is passed on as it came.
-func UnaryServerInterceptor(runtime Runtime, opts Options) grpc.UnaryServerInterceptor {
+type Interceptor struct {
+	runtime Runtime
+	opts    Options
+}
+
+// NewInterceptor returns an interceptor that gets its listings from runtime.
+func NewInterceptor(runtime Runtime, opts Options) (*Interceptor, error) {
+	switch {
+	case runtime == nil:
+		return nil, fmt.Errorf("%w: the runtime is nil", ErrInvalid)
+	case opts.ListTimeout < 0:
+		return nil, fmt.Errorf("%w: ListTimeout is %v", ErrInvalid, opts.ListTimeout)
+	case opts.ListTimeout == 0:
+		opts.ListTimeout = 5 * time.Second
+	}
+	return &Interceptor{runtime, opts}, nil
+}
+
+// UnaryServerInterceptor covers ListContainerStats, ListPodSandboxStats and
+// ListPodSandboxMetrics, and the containers inside the last two.
+func (in *Interceptor) UnaryServerInterceptor() grpc.UnaryServerInterceptor {
 	return func(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
 		resp, err := handler(ctx, req)
 		method, ok := statsMethod(info.FullMethod, "List")
@@ -52,24 +75,23 @@ func UnaryServerInterceptor(runtime Runtime, opts Options) grpc.UnaryServerInter
 		if !ok {
 			return resp, nil
 		}
-		return filter{runtime, opts, method}.apply(ctx, []reply{r})[0].Interface(), nil
+		return filter{in, method}.apply(ctx, []reply{r})[0].Interface(), nil
 	}
 }
 
-// StreamServerInterceptor is [UnaryServerInterceptor] for StreamContainerStats,
-// StreamPodSandboxStats and StreamPodSandboxMetrics, which cri-api has had since
-// v0.36.
+// StreamServerInterceptor covers StreamContainerStats, StreamPodSandboxStats and
+// StreamPodSandboxMetrics, which cri-api has had since v0.36.
 //
 // Duplicates may be in different messages, so it holds the messages until the
 // handler returns, and then sends those that are not left empty. A stream that
 // fails, or exceeds 64 MiB, is passed on unchecked.
-func StreamServerInterceptor(runtime Runtime, opts Options) grpc.StreamServerInterceptor {
+func (in *Interceptor) StreamServerInterceptor() grpc.StreamServerInterceptor {
 	return func(srv any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
 		method, ok := statsMethod(info.FullMethod, "Stream")
 		if !ok {
 			return handler(srv, stream)
 		}
-		s := &heldStream{ServerStream: stream, filter: filter{runtime, opts, method}}
+		s := &heldStream{ServerStream: stream, filter: filter{in, method}}
 		if err := handler(srv, s); err != nil {
 			_ = s.release() // The handler's error is the one that matters.
 			return err
@@ -117,7 +139,7 @@ func (s *heldStream) SendMsg(m any) error {
 			s.held = append(s.held, r.clone())
 			return nil
 		}
-		s.filter.emit(s.Context(), Event{Kind: Skipped, Err: fmt.Errorf("the stream exceeds %d MiB", maxHeld>>20)})
+		s.filter.emit(s.Context(), Event{Kind: EventSkipped, Err: fmt.Errorf("the stream exceeds %d MiB", maxHeld>>20)})
 	}
 	if err := s.release(); err != nil {
 		return err

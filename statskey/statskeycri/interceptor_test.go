@@ -38,8 +38,8 @@ func serve(t *testing.T, n node, opts statskeycri.Options) *served {
 		s.events = append(s.events, e.String())
 	}
 	s.Server = lifecycletest.Start(t, n.Runtime, lifecycletest.ServerOptions{
-		Unary:       []grpc.UnaryServerInterceptor{statskeycri.UnaryServerInterceptor(n, opts)},
-		Stream:      []grpc.StreamServerInterceptor{statskeycri.StreamServerInterceptor(n, opts)},
+		Unary:       []grpc.UnaryServerInterceptor{must(statskeycri.NewInterceptor(n, opts)).UnaryServerInterceptor()},
+		Stream:      []grpc.StreamServerInterceptor{must(statskeycri.NewInterceptor(n, opts)).StreamServerInterceptor()},
 		ListStreams: true,
 	})
 	return s
@@ -162,7 +162,7 @@ func TestEventTextIsStableAndShort(t *testing.T) {
 	want := `ListContainerStats: dropped dead duplicates: "default/web/app" (UID "u1", ID "c1"), ` +
 		`"default/web/app" (UID "u1", ID "c2"), "default/web/app" (UID "u1", ID "c3"), and 2 more`
 	s.wantEvents(t, want, want, want)
-	if got := fmt.Sprint(statskeycri.Dropped, statskeycri.Skipped, statskeycri.EventKind(0)); got != "dropped skipped EventKind(0)" {
+	if got := fmt.Sprint(statskeycri.EventDropped, statskeycri.EventSkipped, statskeycri.EventKind(0)); got != "dropped skipped EventKind(0)" {
 		t.Error(got)
 	}
 }
@@ -201,7 +201,7 @@ func TestFilteredCallStillAnswersForADeadContainer(t *testing.T) {
 }
 
 func unary(ctx context.Context, n node, opts statskeycri.Options, fullMethod string, resp any, err error) (any, error) {
-	return statskeycri.UnaryServerInterceptor(n, opts)(ctx, nil, &grpc.UnaryServerInfo{FullMethod: fullMethod},
+	return must(statskeycri.NewInterceptor(n, opts)).UnaryServerInterceptor()(ctx, nil, &grpc.UnaryServerInfo{FullMethod: fullMethod},
 		func(context.Context, any) (any, error) { return resp, err })
 }
 
@@ -263,7 +263,7 @@ func TestEventHasTheCallersContext(t *testing.T) {
 	n.replaced()
 	var got []statskey.Entry
 	opts := statskeycri.Options{OnEvent: func(ctx context.Context, e statskeycri.Event) {
-		if ctx.Value(key{}) != nil && ctx.Err() == nil && e.Kind == statskeycri.Dropped {
+		if ctx.Value(key{}) != nil && ctx.Err() == nil && e.Kind == statskeycri.EventDropped {
 			got = e.Entries
 		}
 	}}
@@ -307,7 +307,7 @@ func TestStreamEdges(t *testing.T) {
 	run := func(out *sink, method string, handler func(grpc.ServerStream) error) error {
 		events = nil
 		opts := statskeycri.Options{OnEvent: func(_ context.Context, e statskeycri.Event) { events = append(events, e.String()) }}
-		return statskeycri.StreamServerInterceptor(n, opts)(nil, out, &grpc.StreamServerInfo{FullMethod: service + method},
+		return must(statskeycri.NewInterceptor(n, opts)).StreamServerInterceptor()(nil, out, &grpc.StreamServerInfo{FullMethod: service + method},
 			func(_ any, s grpc.ServerStream) error { return handler(s) })
 	}
 	const method = "StreamContainerStats"
@@ -378,4 +378,13 @@ func TestStreamEdges(t *testing.T) {
 			t.Errorf("%d of 70 sent, events %q", out.sent, events)
 		}
 	})
+}
+
+func TestNewInterceptorRefusesBadInput(t *testing.T) {
+	if _, err := statskeycri.NewInterceptor(nil, statskeycri.Options{}); !errors.Is(err, statskeycri.ErrInvalid) {
+		t.Errorf("nil runtime: got %v", err)
+	}
+	if _, err := statskeycri.NewInterceptor(newNode(), statskeycri.Options{ListTimeout: -1}); !errors.Is(err, statskeycri.ErrInvalid) {
+		t.Errorf("negative time-out: got %v", err)
+	}
 }
