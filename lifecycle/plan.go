@@ -13,15 +13,21 @@ type PlanOptions[T any] struct {
 	Floor int
 }
 
-// Actions is the next step for one container. Each list is newest first.
+// Actions is the next step for one container, to be taken in the order of its
+// fields. Each list is newest first.
 type Actions[T any] struct {
+	// Discard holds the stopped instances that still read as created. Each must
+	// be removed successfully before the start: containerd takes their stop for
+	// a no-op, so a start that once timed out could yet bring them to life.
+	Discard []T
+
 	// Stop holds the instances that may be alive and should not be: earlier
 	// attempts, and the latest if it is to be replaced. Stop each through the
 	// [StopGuard], read the history again, and plan again.
 	Stop []T
 
 	// Start says to create and start an instance numbered Attempt. It is never
-	// set while another instance may be alive, so never together with Stop.
+	// set together with Stop.
 	Start bool
 
 	// Attempt is the next attempt, whether or not Start is set.
@@ -60,12 +66,19 @@ func Plan[T any](history []T, view func(T) Instance, stopped func(Instance) bool
 		actions.Stop = append(actions.Stop, latest)
 	}
 	for _, earlier := range sorted[1:] {
-		if dead(earlier) {
-			actions.Remove = append(actions.Remove, earlier)
-		} else {
+		switch {
+		case !dead(earlier):
 			actions.Stop = append(actions.Stop, earlier)
+		case view(earlier).State == Created:
+			actions.Discard = append(actions.Discard, earlier)
+		default:
+			actions.Remove = append(actions.Remove, earlier)
 		}
 	}
 	actions.Start = replace && len(actions.Stop) == 0
+	// The latest goes only in the step that uses the attempt it stands for.
+	if actions.Start && view(latest).State == Created {
+		actions.Discard = slices.Insert(actions.Discard, 0, latest)
+	}
 	return actions
 }

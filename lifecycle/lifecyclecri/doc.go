@@ -2,7 +2,8 @@
 // Interface.
 //
 // [Container], [ContainerStatus], [Sandbox] and [SandboxStatus] are views of
-// CRI messages, for a host that calls lifecycle itself.
+// CRI messages, for a host that calls lifecycle itself. [FindProcess] gives
+// package terminate the process of a container.
 //
 // An [Interceptor] protects a kubelet that does not. It goes into a runtime's
 // gRPC server or a proxy; [WrapRuntime] puts the same into the kubelet's own
