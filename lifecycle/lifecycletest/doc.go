@@ -1,2 +1,28 @@
-// Package lifecycletest has test kits for CRI runtimes and their clients.
+// Package lifecycletest has test kits for CRI runtimes and their clients: a fake
+// kubelet, a contract suite and a fake runtime. They need no root, image or
+// socket, and work under testing/synctest, where an hour of grace takes no time.
+//
+// # If you have a runtime
+//
+// [Contract] checks a RuntimeServiceServer against the [Promises], such as that
+// a running container keeps its name and that grace is kept. A failure names the
+// promise. Some need [Hooks] to do what the CRI cannot, such as step the clock,
+// and are skipped without them.
+//
+// A [Kubelet] makes the calls that the real one would, a round at a time:
+//
+//	kubelet := lifecycletest.StartKubelet(t, myRuntime, lifecycletest.KubeletOptions{})
+//	status, err := kubelet.Sync(ctx, lifecycletest.Pod{Name: "web"})
+//
+// # If you have a client or an interceptor
+//
+// A [Runtime] has the [Manners] of containerd or CRI-O. [Runtime.Inject] makes
+// its calls slow, fail or lose their reply. Other methods step its clock, end a
+// process, make a state unknown, or restart it. [Runtime.Live] and
+// [Runtime.Calls] tell what really happened.
+//
+//	runtime := lifecycletest.NewRuntime(lifecycletest.RuntimeOptions{Manners: lifecycletest.CRIO})
+//	client := lifecycletest.Start(t, runtime, lifecycletest.ServerOptions{Unary: interceptors}).Client
+//
+// Outside a test, use [Serve], [NewKubelet] and [Promise.Check].
 package lifecycletest
