@@ -17,9 +17,11 @@ import (
 // variable holds a child's Program.
 const variable = "CRIKIT_PID1"
 
-// ErrNoNamespaces is wrapped by the error of a Start that the system refuses
-// new namespaces.
-var ErrNoNamespaces = errors.New("needs user namespaces")
+// needs is an [errors.ErrUnsupported] that says what the system lacks.
+type needs string
+
+func (n needs) Error() string      { return "needs " + string(n) }
+func (needs) Is(target error) bool { return target == errors.ErrUnsupported }
 
 // Program says how a child takes SIGTERM.
 type Program struct {
@@ -39,7 +41,8 @@ type Child struct {
 }
 
 // Start returns once the child is ready for a signal. The calling program must
-// call Main first of all.
+// call Main first of all. Where the system is not Linux, or refuses the
+// namespaces, the error is [errors.ErrUnsupported].
 func Start(p Program) (*Child, error) {
 	cmd, err := command(p.Late)
 	if err != nil {
@@ -54,7 +57,7 @@ func Start(p Program) (*Child, error) {
 	}
 	if err := cmd.Start(); err != nil {
 		if p.Late {
-			err = fmt.Errorf("%w: %w", ErrNoNamespaces, err)
+			err = fmt.Errorf("%w (%w)", needs("user namespaces"), err)
 		}
 		return nil, err
 	}
@@ -69,7 +72,8 @@ func Start(p Program) (*Child, error) {
 // PID returns the child's PID in the caller's namespace.
 func (c *Child) PID() int { return c.cmd.Process.Pid }
 
-// Install has a late child install its handler after a delay.
+// Install has a late child install its handler after a delay. Any other child
+// has one already.
 func (c *Child) Install(after time.Duration) {
 	fmt.Fprintln(c.in, int64(after)) // A child that is gone needs none.
 }
@@ -83,6 +87,13 @@ func (c *Child) AwaitSignal() bool {
 	return true
 }
 
+// AwaitExit waits until the child has exited.
+func (c *Child) AwaitExit() {
+	for c.out.Scan() {
+		c.seen++
+	}
+}
+
 // Release has the child exit by itself, with 3.
 func (c *Child) Release() { c.in.Close() }
 
@@ -91,9 +102,7 @@ func (c *Child) Release() { c.in.Close() }
 func (c *Child) End() (seen int, state *os.ProcessState) {
 	if c.cmd.ProcessState == nil {
 		c.Release()
-		for more := true; more; {
-			more = c.AwaitSignal()
-		}
+		c.AwaitExit()
 		_ = c.cmd.Wait() // The state has the reason.
 	}
 	return c.seen, c.cmd.ProcessState

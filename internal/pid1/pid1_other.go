@@ -2,14 +2,10 @@
 
 package pid1
 
-import (
-	"errors"
-	"fmt"
-	"os/exec"
-)
+import "os/exec"
 
 func command(bool) (*exec.Cmd, error) {
-	return nil, fmt.Errorf("needs Linux: %w", errors.ErrUnsupported)
+	return nil, needs("Linux")
 }
 
 func removeHandler() (restore func()) { return func() {} }

@@ -20,7 +20,6 @@ const maxPID = 1 << 22
 type LocalProcess struct {
 	pid   int
 	start uint64
-	gone  bool // before it was found
 
 	// Tests set these.
 	root    string // prefixes /proc and /sys
@@ -43,8 +42,9 @@ func FindProcess(pid int, startTime uint64) (*LocalProcess, error) {
 	return p, nil
 }
 
-// StartTime returns the start time, to be stored for a later [FindProcess]. It
-// is 0 if none was given and no process had the PID.
+// StartTime returns the start time, to be stored for a later [FindProcess] in
+// the same boot. It is never 0: if none was given and no process had the PID, it
+// is a time that no process has.
 func (p *LocalProcess) StartTime() uint64 { return p.start }
 
 // Signal sends sig to the process alone. If the process has exited, the error is

@@ -1,9 +1,11 @@
 package terminate
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"strconv"
 	"time"
@@ -23,7 +25,7 @@ func (p *LocalProcess) find() error {
 	}
 	st, err := p.stat()
 	if errors.Is(err, os.ErrProcessDone) {
-		p.gone = true
+		p.start = cmp.Or(p.start, math.MaxUint64)
 		return nil
 	}
 	p.start = st.start
@@ -33,9 +35,15 @@ func (p *LocalProcess) find() error {
 // stat reads /proc/PID/stat. It returns os.ErrProcessDone if the process has
 // exited, whoever has its PID now.
 func (p *LocalProcess) stat() (procStat, error) {
-	if p.gone {
-		return procStat{}, os.ErrProcessDone
+	st, err := p.statOnce()
+	if errors.Is(err, os.ErrProcessDone) {
+		// While another thread calls exec, a read can catch the first one dead.
+		return p.statOnce()
 	}
+	return st, err
+}
+
+func (p *LocalProcess) statOnce() (procStat, error) {
 	text, err := p.read("stat")
 	if err != nil {
 		// A missing file proves nothing: hidepid hides live processes.

@@ -23,7 +23,7 @@ func TestMain(m *testing.M) {
 func start(t testing.TB, program pid1.Program) (*pid1.Child, *LocalProcess) {
 	t.Helper()
 	child, err := pid1.Start(program)
-	if errors.Is(err, pid1.ErrNoNamespaces) && os.Getenv("CI") == "" {
+	if errors.Is(err, errors.ErrUnsupported) && os.Getenv("CI") == "" {
 		t.Skip(err)
 	}
 	if err != nil {
@@ -109,6 +109,10 @@ func TestProcessThatWasNotFoundStaysGone(t *testing.T) {
 	}
 	successor, _ := start(t, pid1.Program{})
 	p.pid = successor.PID() // as if it had been given the same
+	mustStop(t, Options{}, p, 0, AlreadyGone)
+	if p, err = FindProcess(p.pid, p.StartTime()); err != nil {
+		t.Fatal(err)
+	}
 	mustStop(t, Options{}, p, 0, AlreadyGone)
 }
 
