@@ -3,6 +3,7 @@ package reservation
 import (
 	"cmp"
 	"slices"
+	"time"
 )
 
 // entry is one of the host's records. The registry's lock guards it, and a
@@ -29,6 +30,8 @@ func (e *entry) pinned() bool {
 
 // live reports whether the entry must keep its name from a newcomer.
 func (e *entry) live() bool { return e.State != Exited || e.pinned() }
+
+func (e *entry) reserve() { e.State, e.Since, e.reserved = Creating, time.Now(), true }
 
 func (e *entry) setState(s State) {
 	e.State = s

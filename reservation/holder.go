@@ -48,6 +48,9 @@ type Holder struct {
 // stays the same for as long as the holder does.
 func (h Holder) String() string {
 	s := fmt.Sprintf("%q (%s", h.ID, h.State)
+	if h.ID == "" {
+		s = fmt.Sprintf("one with no ID yet (%s", h.State)
+	}
 	if !h.Since.IsZero() {
 		s += ", since " + h.Since.UTC().Format(time.RFC3339)
 	}

@@ -87,7 +87,7 @@ func New(evict EvictFunc, opts Options) (*Registry, error) {
 
 // Observe records a holder's state. Events may come twice, late or out of
 // order: a state never moves back, Exited is final, and an ID that has no name
-// is ignored.
+// is ignored. Unknown replaces Created and Running only.
 func (r *Registry) Observe(id string, state State) error {
 	if err := cmp.Or(checkText("ID", id), checkState(state)); err != nil {
 		return err
@@ -101,7 +101,7 @@ func (r *Registry) Observe(id string, state State) error {
 	if e == nil || e.State == Exited || state == Creating {
 		return nil
 	}
-	if state > e.State || state == Unknown {
+	if state > e.State || state == Unknown && e.State != Creating {
 		e.setState(state)
 	}
 	r.touch(id)

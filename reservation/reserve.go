@@ -3,11 +3,12 @@ package reservation
 import (
 	"context"
 	"fmt"
-	"time"
 )
 
 // Reserve gives a name to an ID, whose state is then Creating. Reserving again
-// with the same name and ID succeeds and changes nothing. An ID has one name.
+// with the same name and ID succeeds. That changes nothing unless the holder has
+// exited: then it is Creating again, as when it returns from a checkpoint. An ID
+// has one name.
 //
 // If another holds the name, the error is a [*ConflictError], unless that
 // holder has exited and the policy is [ReleaseOnExit]. Then the name is held
@@ -36,6 +37,9 @@ func (r *Registry) Reserve(ctx context.Context, name, id string) (displaced []Ho
 			return nil, r.refused(ctx, err)
 		}
 		if holder.evicting == nil {
+			if !holder.live() {
+				holder.reserve()
+			}
 			holder.released = false
 			r.touch(id)
 			r.mu.Unlock()
@@ -62,7 +66,7 @@ func (r *Registry) claim(name, id key, holder *entry) (*entry, error) {
 		return nil, &ConflictError{Holder: holder.Holder}
 	}
 	e := r.table.add(name, id)
-	e.State, e.Since, e.reserved = Creating, time.Now(), true
+	e.reserve()
 	if holder != nil {
 		e.evicting = make(chan struct{})
 	}

@@ -42,7 +42,8 @@ func (r *Registry) Restore(ctx context.Context, records ...Holder) error {
 // It spares what the listing could not know: every ID that was reserved,
 // observed or released after list was called, and creations that are not yet
 // finished or collected. A holder from Reserve counts as unfinished for as long
-// as it is Creating.
+// as it is Creating. Those IDs are remembered until list returns, so list should
+// end with its context.
 func (r *Registry) Reconcile(ctx context.Context, list func(context.Context) ([]Holder, error)) error {
 	if list == nil {
 		return fmt.Errorf("%w: nil list function", ErrInvalid)

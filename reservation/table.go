@@ -86,8 +86,8 @@ func (t *table) all() []*entry {
 
 // add makes an entry for an ID that has none.
 func (t *table) add(name, id key) *entry {
-	if t.len == len(t.buckets[byID]) {
-		t.resize(2 * t.len)
+	if n := len(t.buckets[byID]); t.len == n/2 {
+		t.resize(2 * n)
 	}
 	var e *entry
 	if n := len(t.spares) - 1; n >= 0 {
@@ -116,7 +116,7 @@ func (t *table) remove(e *entry) {
 	if len(t.spares) < maxSpares {
 		t.spares = append(t.spares, e)
 	}
-	if n := len(t.buckets[byID]); n > minBuckets && t.len < n/8 {
+	if n := len(t.buckets[byID]); n > minBuckets && t.len < n/16 {
 		t.resize(n / 2)
 	}
 }
