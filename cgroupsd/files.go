@@ -1,0 +1,87 @@
+//go:build linux
+
+package cgroupsd
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// maxFileSize bounds what is read of a cgroup file or a unit file.
+const maxFileSize = 1 << 20
+
+func exists(path string) bool { return unix.Access(path, unix.F_OK) == nil }
+
+// gone reports whether a file is missing, or its cgroup was removed under it.
+func gone(err error) bool {
+	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENODEV)
+}
+
+// readFile returns a file's trimmed text. It is most of an unchanged Ensure,
+// and takes half the system calls of os.ReadFile, which polls cgroup files.
+func readFile(path string) (string, error) {
+	fd, err := retryEINTR(func() (int, error) {
+		return unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC|unix.O_NONBLOCK, 0)
+	})
+	if err != nil {
+		return "", &fs.PathError{Op: "open", Path: path, Err: err}
+	}
+	defer unix.Close(fd)
+	var (
+		text []byte
+		buf  [512]byte
+	)
+	for len(text) <= maxFileSize {
+		n, err := retryEINTR(func() (int, error) { return unix.Read(fd, buf[:]) })
+		if err != nil {
+			return "", &fs.PathError{Op: "read", Path: path, Err: err}
+		}
+		if n == 0 {
+			return strings.TrimSpace(string(text)), nil
+		}
+		text = append(text, buf[:n]...)
+	}
+	return "", &fs.PathError{Op: "read", Path: path, Err: unix.EFBIG}
+}
+
+func retryEINTR(call func() (int, error)) (int, error) {
+	for {
+		if n, err := call(); !errors.Is(err, unix.EINTR) {
+			return n, err
+		}
+	}
+}
+
+// writeLines writes to an existing file, a line at a time as the kernel wants.
+func writeLines(path, text string) error {
+	f, err := os.OpenFile(path, os.O_WRONLY|os.O_TRUNC, 0)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	for line := range strings.SplitSeq(text, "\n") {
+		if _, err := f.WriteString(line + "\n"); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// subdirs returns nothing for a directory that is gone.
+func subdirs(dir string) ([]string, error) {
+	entries, err := os.ReadDir(dir)
+	if err != nil && !gone(err) {
+		return nil, err
+	}
+	var names []string
+	for _, e := range entries {
+		if e.IsDir() {
+			names = append(names, e.Name())
+		}
+	}
+	return names, nil
+}

@@ -1,0 +1,157 @@
+//go:build linux
+
+package cgroupsd
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/opencontainers/cgroups"
+)
+
+// State is what systemd says of a slice.
+type State int
+
+const (
+	// Unknown is the zero State.
+	Unknown State = iota
+	// Inactive is a slice that is stopped, or that systemd knows nothing of.
+	Inactive
+	// Active is a slice that is started.
+	Active
+	// Stopping is a slice that is still active, and has a stop job.
+	Stopping
+	// Masked is a slice that an administrator has forbidden to start.
+	Masked
+)
+
+func (s State) String() string {
+	return enumString(int(s), "inactive", "active", "stopping", "masked")
+}
+
+// Slice is what [Manager.Get] found.
+type Slice struct {
+	Name  Name
+	State State
+	// Populated is whether any process is in the slice or below it.
+	Populated bool
+	// MissingControllers lists those of cpu, cpuset, hugetlb, memory and pids
+	// that the host has and the slice lacks. [Manager.Ensure] enables them.
+	MissingControllers []string
+	// Resources holds the limits in the cgroup files, with -1 for none. The
+	// fields of a missing controller are unset, and so is Unified.
+	Resources cgroups.Resources
+}
+
+// Get reports on a slice and changes nothing. One that is inactive and has no
+// cgroup gives [ErrNotFound].
+func (m *Manager) Get(ctx context.Context, name Name) (*Slice, error) {
+	if err := name.validate(); err != nil {
+		return nil, describe("get", name, err)
+	}
+	s := &Slice{Name: slices.Clone(name)}
+	err := m.do(ctx, name, reading, func(ctx context.Context, a *attempt) error {
+		status, err := a.status(ctx, a.unit)
+		if err != nil {
+			return err
+		}
+		if s.State = status.state(); s.State == Inactive && !a.tree.anywhere(a.path) {
+			return ErrNotFound
+		}
+		if s.Populated, err = a.tree.populated(a.path); err != nil {
+			return err
+		}
+		if s.MissingControllers, err = a.tree.missing(a.path, nil); err != nil {
+			return err
+		}
+		s.Resources, err = readResources(a.tree, a.path)
+		return err
+	})
+	if err != nil {
+		return nil, describe("get", name, err)
+	}
+	return s, nil
+}
+
+// List returns the slices directly below parent that are active or have a
+// cgroup, sorted. An empty parent is the root. Slices that no [Name] can
+// express are left out.
+func (m *Manager) List(ctx context.Context, parent Name) ([]Name, error) {
+	pattern := "*.slice"
+	if len(parent) > 0 {
+		if err := parent.validate(); err != nil {
+			return nil, describe("list", parent, err)
+		}
+		pattern = strings.TrimSuffix(parent.unit(), ".slice") + "-" + pattern
+	}
+	var names []Name
+	err := m.do(ctx, parent, reading, func(ctx context.Context, a *attempt) error {
+		var rows []unitStatus
+		if err := a.call(ctx, "ListUnitsByPatterns", []string{"active"}, []string{pattern}).Store(&rows); err != nil {
+			return err
+		}
+		units, err := a.tree.children(a.path)
+		for _, row := range rows {
+			units = append(units, row.Name)
+		}
+		slices.Sort(units)
+		for _, unit := range slices.Compact(units) {
+			if n, err := ParseUnit(unit); err == nil && slices.Equal(n[:len(n)-1], parent) {
+				names = append(names, n)
+			}
+		}
+		return err
+	})
+	if err != nil {
+		return nil, describe("list", parent, err)
+	}
+	slices.SortFunc(names, slices.Compare)
+	return names, nil
+}
+
+// readResources is the inverse of newRequest.
+func readResources(t *tree, path string) (r cgroups.Resources, err error) {
+	text := func(file string) string {
+		s, e := readFile(t.file(path, file))
+		if e != nil && !gone(e) {
+			err = e
+		}
+		return s
+	}
+	number := func(file string) int64 {
+		s := text(file)
+		n, ok := parseAmount(s)
+		if !ok && s != "" {
+			err = fmt.Errorf("%s reads %q", file, s)
+		}
+		return signed(n)
+	}
+	r.CpusetCpus, r.CpusetMems = text("cpuset.cpus"), text("cpuset.mems")
+	if n := number("pids.max"); n != 0 {
+		setPidsLimit(&r, n)
+	}
+	if quota, period, ok := t.bandwidth(path); ok {
+		r.CpuQuota, r.CpuPeriod = signed(quota), period
+	}
+	hugetlb := ".limit_in_bytes"
+	if t.v2 {
+		hugetlb = ".max"
+		r.CpuWeight = uint64(number("cpu.weight"))
+		r.Memory, r.MemoryReservation = number("memory.max"), number("memory.low")
+		if text("memory.swap.max") != "" {
+			if r.MemorySwap = number("memory.swap.max"); r.MemorySwap >= 0 && r.Memory > 0 {
+				r.MemorySwap += r.Memory
+			}
+		}
+	} else {
+		r.CpuShares = uint64(number("cpu.shares"))
+		r.Memory, r.MemoryReservation = number("memory.limit_in_bytes"), number("memory.soft_limit_in_bytes")
+		r.MemorySwap = number("memory.memsw.limit_in_bytes")
+	}
+	for _, size := range t.hugePageSizes(path, hugetlb) {
+		r.HugetlbLimit = append(r.HugetlbLimit, &cgroups.HugepageLimit{Pagesize: size, Limit: uint64(number("hugetlb." + size + hugetlb))})
+	}
+	return r, err
+}
