@@ -95,20 +95,13 @@ func withTimes[M message](items []M, times map[string]int64) []M {
 	return out
 }
 
-// withItems returns a listing that has the given items in place of its own.
-func withItems[L proto.Message, M interface {
-	comparable
-	message
-}](listing L, own, items []M) L {
+// withItems returns a listing that has the given items in place of its own. It
+// serves the batches of a stream too, whose types our cri-api may lack: all have
+// their items in field 1.
+func withItems[L proto.Message, M message](listing L, own, items []M) L {
 	if slices.Equal(own, items) {
 		return listing
 	}
-	return copyListing(listing, items)
-}
-
-// copyListing serves every listing and every batch of a streamed one, also
-// those of a cri-api newer than ours: all have their items in field 1.
-func copyListing[L proto.Message, M message](listing L, items []M) L {
 	listing = shallowCopy(listing)
 	fields := listing.ProtoReflect()
 	field := fields.Descriptor().Fields().ByNumber(1)

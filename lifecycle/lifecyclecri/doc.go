@@ -19,7 +19,7 @@
 //   - When a kubelet asks for an attempt that exists, because it cached its
 //     statuses before the times were corrected, it prompts the kubelet to read
 //     them again: the next three unfiltered listings show the misdated, exited
-//     container as unknown.
+//     container as created, which is not true.
 //
 // Each answer is worked out from the runtime's own records, so nothing has to
 // survive a restart. Pods are recognised by the kubelet's io.kubernetes.pod.uid

@@ -16,7 +16,7 @@ const (
 	// EventTimeCorrected is a change to a reported creation time. It comes once
 	// for each container or sandbox, however often that is reported.
 	EventTimeCorrected
-	// EventRereadPrompted is the listing of an exited container as unknown, to
+	// EventRereadPrompted is the listing of an exited container as created, to
 	// make a kubelet read the pod's statuses again.
 	EventRereadPrompted
 )

@@ -56,7 +56,7 @@ type Interceptor struct {
 	stops   sync.WaitGroup
 
 	mu      sync.Mutex
-	prompts map[string]int // by container ID, the listings still to show it as unknown
+	prompts map[string]int // by container ID, the listings still to show it as created
 }
 
 // NewInterceptor returns an interceptor for the calls that go to a runtime.

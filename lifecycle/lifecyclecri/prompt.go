@@ -10,8 +10,9 @@ import (
 // A kubelet caches a pod's statuses, sorted, and reads them again only when its
 // periodic listing shows one of the pod's containers in a new state. If it got
 // stuck before the interceptor came, no state changes, and it never sees the
-// corrected times. Showing an exited container as unknown is the mildest change
-// there is: the most that anyone does about it is to stop the container again.
+// corrected times. Showing an exited container as created is the mildest change
+// there is. Unknown would have the kubelet's garbage collector run its preStop
+// hook, and leaving it out would make its sandbox look empty.
 
 // promptListings allows for listings that go to other parts of the kubelet. If
 // all of them do, its next attempt at the creation prompts again.
@@ -22,7 +23,7 @@ const promptListings = 3
 func (i *Interceptor) promptIfStale(ctx context.Context, attempt uint32, history []*runtimeapi.Container) {
 	for _, c := range history {
 		r := containerRecord(c)
-		if r.attempt >= attempt || c.GetState() != runtimeapi.ContainerState_CONTAINER_EXITED {
+		if r.attempt+1 != attempt || c.GetState() != runtimeapi.ContainerState_CONTAINER_EXITED {
 			continue
 		}
 		if !slices.ContainsFunc(history, func(later *runtimeapi.Container) bool {
@@ -53,7 +54,7 @@ func (i *Interceptor) withPrompts(items []*runtimeapi.Container) []*runtimeapi.C
 	for n, c := range items {
 		if i.prompts[c.GetId()] > 0 {
 			items[n] = shallowCopy(c)
-			items[n].State = runtimeapi.ContainerState_CONTAINER_UNKNOWN
+			items[n].State = runtimeapi.ContainerState_CONTAINER_CREATED
 		}
 	}
 	for id := range i.prompts {

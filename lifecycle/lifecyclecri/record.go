@@ -17,6 +17,7 @@ const (
 
 // message is a container or a sandbox, from a listing or a status.
 type message interface {
+	comparable
 	proto.Message
 	GetId() string
 	GetCreatedAt() int64

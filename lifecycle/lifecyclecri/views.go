@@ -37,7 +37,7 @@ type sandboxMessage interface {
 	GetState() runtimeapi.PodSandboxState
 }
 
-func containerView(c containerMessage) lifecycle.Instance {
+func containerView[M containerMessage](c M) lifecycle.Instance {
 	in := instance(c, c.GetMetadata().GetAttempt())
 	switch c.GetState() {
 	case runtimeapi.ContainerState_CONTAINER_CREATED:
@@ -53,7 +53,7 @@ func containerView(c containerMessage) lifecycle.Instance {
 	return in
 }
 
-func sandboxView(s sandboxMessage) lifecycle.Instance {
+func sandboxView[M sandboxMessage](s M) lifecycle.Instance {
 	in := instance(s, s.GetMetadata().GetAttempt())
 	// Ready is the zero value of the CRI's enum, so nil reads as ready.
 	if s.GetState() == runtimeapi.PodSandboxState_SANDBOX_READY && in.ID != "" {
@@ -62,7 +62,7 @@ func sandboxView(s sandboxMessage) lifecycle.Instance {
 	return in
 }
 
-func instance(m message, attempt uint32) lifecycle.Instance {
+func instance[M message](m M, attempt uint32) lifecycle.Instance {
 	in := lifecycle.Instance{ID: m.GetId(), Attempt: int(attempt)}
 	if ns := m.GetCreatedAt(); ns > 0 {
 		in.CreatedAt = time.Unix(0, ns)

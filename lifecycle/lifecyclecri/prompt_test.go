@@ -1,0 +1,46 @@
+//go:build go1.25
+
+package lifecyclecri_test
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/crikit/crikit/lifecycle/lifecyclecri"
+)
+
+func TestKubeletWithAStaleCacheIsPromptedToReadAgain(t *testing.T) {
+	withNode(t, lifecyclecri.Options{}, func(n *node) {
+		n.misdate()
+		for range 2 { // each doomed creation prompts anew
+			if err := n.create(n.Context(), 2); err == nil {
+				n.Fatal("attempt 2 was created twice")
+			}
+			for _, want := range []runtimeapi.ContainerState{stateCreated, stateCreated, stateCreated, stateExited} {
+				// What the kubelet then reads for the pod is true.
+				own := n.list(&runtimeapi.ContainerFilter{LabelSelector: map[string]string{uidLabel: "u1"}})
+				if slices.ContainsFunc(own, func(c *runtimeapi.Container) bool { return c.State == stateCreated }) || n.status("c1").State != stateExited {
+					n.Errorf("the pod's own listing or status is not true: %v", own)
+				}
+				if got := n.states(); got["c1"] != want || got["c2"] != runtimeapi.ContainerState_CONTAINER_RUNNING {
+					n.Errorf("states = %v, want c1 %v and c2 running", got, want)
+				}
+			}
+		}
+		n.wantCalls("", "StopContainer")
+		n.wantEvents(
+			`status re-read prompted: container "app" attempt 1 (c1) of pod "u1"`,
+			`creation time corrected: container "app" attempt 1 (c1) of pod "u1"`,
+		)
+
+		n.must(n.create(n.Context(), 3))
+		time.Sleep(2 * time.Hour)
+		n.must(n.create(n.Context(), 4))
+		if err := n.create(n.Context(), 4); err == nil || n.states()["c1"] != stateExited {
+			n.Errorf("a new attempt, or a conflict that no clock caused (%v), prompted", err)
+		}
+	})
+}
