@@ -78,33 +78,33 @@ func New(opts Options) (*Proxy, error) {
 	}
 	p := &Proxy{conn: conn, methods: runtimeMethods(), log: &onceLog{print: opts.Log}}
 	runtime := newRuntime(conn)
-
-	p.lifecycle, err = lifecyclecri.NewInterceptor(runtime, lifecyclecri.Options{
+	var errs [3]error
+	var stats *statskeycri.Interceptor
+	p.lifecycle, errs[0] = lifecyclecri.NewInterceptor(runtime, lifecyclecri.Options{
 		ReportOnly: opts.ReportOnly,
 		OnEvent:    func(_ context.Context, e lifecyclecri.Event) { p.log.line(e.String()) },
 	})
-	if err == nil {
-		p.names, err = reservationcri.NewInterceptor(evictor{runtime, p.log}, reservationcri.Options{
-			Evict: opts.Evict, ReportOnly: opts.ReportOnly, Style: opts.Style,
-			OnEvent: func(_ context.Context, e reservationcri.Event) { p.log.line(e.String()) },
-		})
-	}
-	if err != nil {
+	p.names, errs[1] = reservationcri.NewInterceptor(evictor{runtime, p.log}, reservationcri.Options{
+		Evict: opts.Evict, ReportOnly: opts.ReportOnly, Style: opts.Style,
+		OnEvent: func(_ context.Context, e reservationcri.Event) { p.log.line(e.String()) },
+	})
+	stats, errs[2] = statskeycri.NewInterceptor(runtime, statskeycri.Options{ReportOnly: opts.ReportOnly, OnEvent: p.log.statsEvent})
+	if err := errors.Join(errs[:]...); err != nil {
 		conn.Close()
 		return nil, err
 	}
-	stats := statskeycri.Options{ReportOnly: opts.ReportOnly, OnEvent: p.log.statsEvent}
 
-	// An unknown holder is stopped before its name is asked for, and the others
-	// see the runtime's own times.
+	// lifecycle is first. It must see a creation that is about to be refused,
+	// which is the sign of a stuck kubelet, and stop an unknown holder before
+	// that is judged.
 	p.unary = []grpc.UnaryServerInterceptor{
 		p.lifecycle.UnaryServerInterceptor(),
 		p.names.UnaryServerInterceptor(),
-		statskeycri.UnaryServerInterceptor(runtime, stats),
+		stats.UnaryServerInterceptor(),
 	}
 	p.server = grpc.NewServer(
 		grpc.UnknownServiceHandler(p.forward),
-		grpc.ChainStreamInterceptor(p.lifecycle.StreamServerInterceptor(), statskeycri.StreamServerInterceptor(runtime, stats)),
+		grpc.ChainStreamInterceptor(p.lifecycle.StreamServerInterceptor(), stats.StreamServerInterceptor()),
 		grpc.MaxRecvMsgSize(maxMessage),
 		grpc.InitialWindowSize(window), grpc.InitialConnWindowSize(window),
 		grpc.NumStreamWorkers(workers), grpc.WaitForHandlers(true))
