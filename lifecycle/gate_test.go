@@ -86,6 +86,13 @@ func TestCallUnderWayReportsADeletionThatWasLiftedSince(t *testing.T) {
 		t.Errorf("got %q, %v; want c0 and the call's own error too", id, err)
 	}
 	wantDeleted(t, "the second mark", gate.Check("u1"))
+
+	_, err = gate.Do(t.Context(), "u2", func(context.Context) (string, error) {
+		gate.MarkDeleted("u2")
+		gate.Forget("u2")
+		return "c2", nil
+	})
+	wantDeleted(t, "with no mark left", err)
 }
 
 func TestEveryStartIsListedOrHandedBack(t *testing.T) {

@@ -3,9 +3,9 @@
 package lifecyclecri_test
 
 import (
+	"context"
 	"slices"
 	"testing"
-	"time"
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
@@ -35,12 +35,30 @@ func TestKubeletWithAStaleCacheIsPromptedToReadAgain(t *testing.T) {
 			`status re-read prompted: container "app" attempt 1 (c1) of pod "u1"`,
 			`creation time corrected: container "app" attempt 1 (c1) of pod "u1"`,
 		)
+	})
+}
 
-		n.must(n.create(n.Context(), 3))
-		time.Sleep(2 * time.Hour)
-		n.must(n.create(n.Context(), 4))
-		if err := n.create(n.Context(), 4); err == nil || n.states()["c1"] != stateExited {
-			n.Errorf("a new attempt, or a conflict that no clock caused (%v), prompted", err)
+func TestConflictThatNoClockCausedPromptsNothing(t *testing.T) {
+	withNode(t, lifecyclecri.Options{}, func(n *node) {
+		n.must(n.runtime.Exit(n.start(n.request(1)), 1))
+		n.must(n.create(n.Context(), 2))
+		if err := n.create(n.Context(), 2); err == nil || n.states()["c1"] != stateExited {
+			n.Errorf("error = %v, states = %v; want a conflict and c1 exited", err, n.states())
+		}
+		n.wantEvents()
+	})
+}
+
+func TestPromptDoesNotWriteToTheRuntimesListing(t *testing.T) {
+	withNode(t, lifecyclecri.Options{}, func(n *node) {
+		n.misdate()
+		_ = n.create(n.Context(), 2)
+		own := &runtimeapi.ListContainersResponse{Containers: []*runtimeapi.Container{{Id: "c1", State: stateExited}}}
+		resp, err := n.interceptor.UnaryServerInterceptor()(n.Context(), &runtimeapi.ListContainersRequest{}, nil,
+			func(context.Context, any) (any, error) { return own, nil })
+		n.must(err)
+		if got := resp.(*runtimeapi.ListContainersResponse).Containers[0].State; got != stateCreated || own.Containers[0].State != stateExited {
+			n.Errorf("answered %v, and the runtime's own is now %v", got, own.Containers[0].State)
 		}
 	})
 }

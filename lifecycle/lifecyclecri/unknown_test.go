@@ -247,6 +247,20 @@ func TestCloseEndsTheStopsUnderWay(t *testing.T) {
 	})
 }
 
+func TestCloseWaitsForAStopThatIgnoresIt(t *testing.T) {
+	withNode(t, lifecyclecri.Options{}, func(n *node) {
+		n.startUnknown(n.request(0))
+		n.runtime.Inject(lifecycletest.Fault{Method: "StopContainer", Delay: time.Minute, IgnoreCancel: true})
+		begin := time.Now()
+		ctx, cancel := context.WithTimeout(n.Context(), time.Second)
+		defer cancel()
+		_ = n.create(ctx, 1)
+		if n.must(n.interceptor.Close()); time.Since(begin) != time.Minute {
+			n.Errorf("Close returned after %v, want after the stop's 1m", time.Since(begin))
+		}
+	})
+}
+
 func TestReportOnlyChangesNothing(t *testing.T) {
 	withNode(t, lifecyclecri.Options{ReportOnly: true}, func(n *node) {
 		n.misdate()
