@@ -10,13 +10,13 @@ import (
 	"io"
 	"io/fs"
 	"net"
-	"os"
-	"strconv"
 	"strings"
 	"sync"
 	"time"
 
 	"github.com/godbus/dbus/v5"
+
+	"github.com/crikit/crikit/internal/systemdapi"
 )
 
 const (
@@ -25,11 +25,6 @@ const (
 	// replyTimeout is how long a connection may owe an answer before it is
 	// replaced.
 	replyTimeout = 30 * time.Second
-
-	busName     = "org.freedesktop.DBus"
-	busPath     = "/org/freedesktop/DBus"
-	systemdName = "org.freedesktop.systemd1"
-	systemdPath = "/org/freedesktop/systemd1"
 )
 
 var errNoAnswer = fmt.Errorf("no answer within %v", replyTimeout)
@@ -41,10 +36,11 @@ func (e *lostError) Unwrap() error { return e.error }
 
 // conn is one D-Bus connection to systemd. Once broken it stays so.
 type conn struct {
-	bus  *dbus.Conn
-	ctx  context.Context // ends when the connection breaks
-	fail context.CancelCauseFunc
-	wg   sync.WaitGroup
+	bus     *dbus.Conn
+	systemd dbus.BusObject
+	ctx     context.Context // ends when the connection breaks
+	fail    context.CancelCauseFunc
+	wg      sync.WaitGroup
 
 	inFlight chan struct{}
 	sending  chan struct{}
@@ -76,6 +72,7 @@ func dial(ctx context.Context, open func(context.Context, string) (net.Conn, err
 		c.fail(err)
 		return nil, errors.Join(err, stream.Close())
 	}
+	c.systemd = c.bus.Object(systemdapi.Service, systemdapi.Path)
 	c.spawn(func() {
 		select {
 		case <-c.ctx.Done():
@@ -102,12 +99,12 @@ func dial(ctx context.Context, open func(context.Context, string) (net.Conn, err
 }
 
 func (c *conn) handshake(ctx context.Context) error {
-	if err := c.bus.Auth([]dbus.Auth{dbus.AuthExternal(strconv.Itoa(os.Geteuid()))}); err != nil {
+	if err := systemdapi.Authenticate(c.bus); err != nil {
 		return fmt.Errorf("authenticate: %w", err)
 	}
 	// systemd overlooks a message that arrives together with the end of the
 	// authentication, until another follows. So ping until Hello is answered.
-	hello := c.bus.BusObject().Go(busName+".Hello", 0, nil)
+	hello := c.bus.BusObject().Go(systemdapi.Bus+".Hello", 0, nil)
 	for pause, answered := time.Millisecond, false; !answered; pause *= 2 {
 		select {
 		case <-hello.Done:
@@ -115,22 +112,22 @@ func (c *conn) handshake(ctx context.Context) error {
 		case <-ctx.Done():
 			return ctx.Err()
 		case <-time.After(pause):
-			c.bus.BusObject().Go(busName+".Peer.Ping", 0, nil)
+			c.bus.BusObject().Go(systemdapi.Bus+".Peer.Ping", 0, nil)
 		}
 	}
 	// Only a bus knows Hello, and only a bus needs asking for signals.
 	if hello.Err == nil {
-		const rule = "type='signal',sender='" + systemdName + "',member='JobRemoved'"
-		if err := c.send(ctx, c.bus.Object(busName, busPath), busName+".AddMatch", rule).Err; err != nil {
+		const rule = "type='signal',sender='" + systemdapi.Service + "',member='JobRemoved'"
+		if err := c.send(ctx, c.bus.BusObject(), systemdapi.Bus+".AddMatch", rule).Err; err != nil {
 			return err
 		}
 	}
-	err := c.send(ctx, c.bus.Object(systemdName, systemdPath), busName+".Properties.Get", systemdName+".Manager", "UnitPath").Store(&c.unitPath)
+	err := c.send(ctx, c.systemd, systemdapi.Bus+".Properties.Get", systemdapi.Manager, "UnitPath").Store(&c.unitPath)
 	if err != nil {
 		return err
 	}
-	rootSlice := c.bus.Object(systemdName, systemdPath+"/unit/_2d_2eslice")
-	return c.send(ctx, rootSlice, busName+".Properties.GetAll", systemdName+".Slice").Store(&c.properties)
+	rootSlice := c.bus.Object(systemdapi.Service, systemdapi.Path+"/unit/_2d_2eslice")
+	return c.send(ctx, rootSlice, systemdapi.Bus+".Properties.GetAll", systemdapi.Service+".Slice").Store(&c.properties)
 }
 
 // spawn runs f on a goroutine that close waits for.
@@ -156,7 +153,7 @@ func (c *conn) lost() error {
 
 // call calls a method of systemd's manager.
 func (c *conn) call(ctx context.Context, method string, args ...any) *dbus.Call {
-	return c.send(ctx, c.bus.Object(systemdName, systemdPath), systemdName+".Manager."+method, args...)
+	return c.send(ctx, c.systemd, systemdapi.Manager+"."+method, args...)
 }
 
 // send makes a call that ends with ctx, which godbus's own does not once the
@@ -203,8 +200,8 @@ func (c *conn) classify(method string, err error) error {
 		return nil
 	}
 	method = method[strings.LastIndexByte(method, '.')+1:]
-	name := errorName(err)
-	switch strings.TrimPrefix(name, busName+".Error.") {
+	name := systemdapi.ErrorName(err)
+	switch strings.TrimPrefix(name, systemdapi.Bus+".Error.") {
 	case "AccessDenied", "InteractiveAuthorizationRequired":
 		return fmt.Errorf("%s: %w: %w", method, fs.ErrPermission, err)
 	case "InvalidArgs", "PropertyReadOnly":
@@ -214,11 +211,4 @@ func (c *conn) classify(method string, err error) error {
 		return c.lost()
 	}
 	return fmt.Errorf("%s: %w", method, err)
-}
-
-// errorName returns the name of a D-Bus error, whose text varies by version.
-func errorName(err error) string {
-	var e dbus.Error
-	errors.As(err, &e)
-	return e.Name
 }

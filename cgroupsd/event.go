@@ -2,19 +2,21 @@
 
 package cgroupsd
 
-import "fmt"
+import (
+	"fmt"
+)
 
 // EventKind says what an [Event] reports.
 type EventKind int
 
 const (
-	// Retrying means that systemd was lost, and the call will be tried again.
-	Retrying EventKind = iota + 1
-	// DropInCleared means that a leftover runtime drop-in was deleted.
-	DropInCleared
-	// FileWritten means that a limit was written to cgroupfs, because systemd
+	// EventRetrying means that systemd was lost, and the call will be tried again.
+	EventRetrying EventKind = iota + 1
+	// EventDropInCleared means that a leftover runtime drop-in was deleted.
+	EventDropInCleared
+	// EventFileWritten means that a limit was written to cgroupfs, because systemd
 	// has no property for it or had not applied it.
-	FileWritten
+	EventFileWritten
 )
 
 func (k EventKind) String() string {
@@ -26,9 +28,9 @@ func (k EventKind) String() string {
 type Event struct {
 	Kind EventKind
 	Name Name
-	// Path is the file, for DropInCleared and FileWritten.
+	// Path is the file, for EventDropInCleared and EventFileWritten.
 	Path string
-	// Err is the cause, for Retrying.
+	// Err is the cause, for EventRetrying.
 	Err error
 }
 

@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"github.com/opencontainers/cgroups"
+
+	"github.com/crikit/crikit/internal/systemdapi"
 )
 
 // State is what systemd says of a slice.
@@ -29,6 +31,29 @@ const (
 
 func (s State) String() string {
 	return enumString(int(s), "inactive", "active", "stopping", "masked")
+}
+
+func (c *conn) status(ctx context.Context, unit string) (systemdapi.Unit, error) {
+	var rows []systemdapi.Unit
+	if err := c.call(ctx, "ListUnitsByNames", []string{unit}).Store(&rows); err != nil {
+		return systemdapi.Unit{}, err
+	}
+	if len(rows) != 1 {
+		return systemdapi.Unit{}, fmt.Errorf("systemd listed %d units of that name", len(rows))
+	}
+	return rows[0], nil
+}
+
+func stateOf(s systemdapi.Unit) State {
+	switch {
+	case s.LoadState == "masked":
+		return Masked
+	case s.ActiveState != "active":
+		return Inactive
+	case s.JobType == "stop":
+		return Stopping
+	}
+	return Active
 }
 
 // Slice is what [Manager.Get] found.
@@ -57,7 +82,7 @@ func (m *Manager) Get(ctx context.Context, name Name) (*Slice, error) {
 		if err != nil {
 			return err
 		}
-		if s.State = status.state(); s.State == Inactive && !a.tree.anywhere(a.path) {
+		if s.State = stateOf(status); s.State == Inactive && !a.tree.anywhere(a.path) {
 			return ErrNotFound
 		}
 		if s.Populated, err = a.tree.populated(a.path); err != nil {
@@ -88,7 +113,7 @@ func (m *Manager) List(ctx context.Context, parent Name) ([]Name, error) {
 	}
 	var names []Name
 	err := m.do(ctx, parent, reading, func(ctx context.Context, a *attempt) error {
-		var rows []unitStatus
+		var rows []systemdapi.Unit
 		if err := a.call(ctx, "ListUnitsByPatterns", []string{"active"}, []string{pattern}).Store(&rows); err != nil {
 			return err
 		}
@@ -109,49 +134,4 @@ func (m *Manager) List(ctx context.Context, parent Name) ([]Name, error) {
 	}
 	slices.SortFunc(names, slices.Compare)
 	return names, nil
-}
-
-// readResources is the inverse of newRequest.
-func readResources(t *tree, path string) (r cgroups.Resources, err error) {
-	text := func(file string) string {
-		s, e := readFile(t.file(path, file))
-		if e != nil && !gone(e) {
-			err = e
-		}
-		return s
-	}
-	number := func(file string) int64 {
-		s := text(file)
-		n, ok := parseAmount(s)
-		if !ok && s != "" {
-			err = fmt.Errorf("%s reads %q", file, s)
-		}
-		return signed(n)
-	}
-	r.CpusetCpus, r.CpusetMems = text("cpuset.cpus"), text("cpuset.mems")
-	if n := number("pids.max"); n != 0 {
-		setPidsLimit(&r, n)
-	}
-	if quota, period, ok := t.bandwidth(path); ok {
-		r.CpuQuota, r.CpuPeriod = signed(quota), period
-	}
-	hugetlb := ".limit_in_bytes"
-	if t.v2 {
-		hugetlb = ".max"
-		r.CpuWeight = uint64(number("cpu.weight"))
-		r.Memory, r.MemoryReservation = number("memory.max"), number("memory.low")
-		if text("memory.swap.max") != "" {
-			if r.MemorySwap = number("memory.swap.max"); r.MemorySwap >= 0 && r.Memory > 0 {
-				r.MemorySwap += r.Memory
-			}
-		}
-	} else {
-		r.CpuShares = uint64(number("cpu.shares"))
-		r.Memory, r.MemoryReservation = number("memory.limit_in_bytes"), number("memory.soft_limit_in_bytes")
-		r.MemorySwap = number("memory.memsw.limit_in_bytes")
-	}
-	for _, size := range t.hugePageSizes(path, hugetlb) {
-		r.HugetlbLimit = append(r.HugetlbLimit, &cgroups.HugepageLimit{Pagesize: size, Limit: uint64(number("hugetlb." + size + hugetlb))})
-	}
-	return r, err
 }

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/godbus/dbus/v5"
+
+	"github.com/crikit/crikit/internal/systemdapi"
 )
 
 // jobPollInterval is how soon a lost JobRemoved signal is made up for.
@@ -43,7 +45,7 @@ func (j *jobs) DeliverSignal(iface, member string, signal *dbus.Signal) {
 		job          dbus.ObjectPath
 		unit, result string
 	)
-	if iface != systemdName+".Manager" || member != "JobRemoved" || dbus.Store(signal.Body, &id, &job, &unit, &result) != nil {
+	if iface != systemdapi.Manager || member != "JobRemoved" || dbus.Store(signal.Body, &id, &job, &unit, &result) != nil {
 		return
 	}
 	j.mu.Lock()
@@ -122,11 +124,6 @@ func (c *conn) joinJob(ctx context.Context, unit string) error {
 // serves them all: systemd runs jobs only when it has no call to answer, so a
 // poll by each waiter could starve the very jobs they wait for.
 func (c *conn) pollJobs() {
-	type listedJob struct {
-		ID                uint32
-		Unit, Type, State string
-		Job, UnitPath     dbus.ObjectPath
-	}
 	for sleep(c.ctx, jobPollInterval) == nil {
 		waiting := map[dbus.ObjectPath]*waiter{}
 		c.jobs.mu.Lock()
@@ -136,48 +133,15 @@ func (c *conn) pollJobs() {
 			}
 		}
 		c.jobs.mu.Unlock()
-		var listed []listedJob
+		var listed []systemdapi.Job
 		if len(waiting) == 0 || c.call(c.ctx, "ListJobs").Store(&listed) != nil {
 			continue
 		}
 		for _, l := range listed {
-			delete(waiting, l.Job)
+			delete(waiting, l.Path)
 		}
 		for _, w := range waiting {
 			w.finish("")
 		}
 	}
-}
-
-// unitStatus is a row of systemd's unit listings.
-type unitStatus struct {
-	Name, Description, LoadState, ActiveState, SubState, Following string
-
-	Path    dbus.ObjectPath
-	JobID   uint32
-	JobType string
-	Job     dbus.ObjectPath
-}
-
-func (c *conn) status(ctx context.Context, unit string) (unitStatus, error) {
-	var rows []unitStatus
-	if err := c.call(ctx, "ListUnitsByNames", []string{unit}).Store(&rows); err != nil {
-		return unitStatus{}, err
-	}
-	if len(rows) != 1 {
-		return unitStatus{}, fmt.Errorf("systemd listed %d units of that name", len(rows))
-	}
-	return rows[0], nil
-}
-
-func (s unitStatus) state() State {
-	switch {
-	case s.LoadState == "masked":
-		return Masked
-	case s.ActiveState != "active":
-		return Inactive
-	case s.JobType == "stop":
-		return Stopping
-	}
-	return Active
 }

@@ -45,7 +45,7 @@ func (l *limit) explain(err error) error {
 
 // amountLimit is a number that the kernel rounds down to a multiple of unit.
 func amountLimit(field, file string, n, unit uint64, properties ...property) limit {
-	value := strconv.FormatUint(n, 10)
+	value := strconv.FormatUint(n/unit*unit, 10)
 	if n == unlimited {
 		value = "max"
 		if strings.HasSuffix(file, "_in_bytes") || strings.HasSuffix(file, "_us") {

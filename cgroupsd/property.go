@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/godbus/dbus/v5"
+
+	"github.com/crikit/crikit/internal/systemdapi"
 )
 
 // property is a limit as systemd knows it.
@@ -75,39 +77,24 @@ func parseWeight(text string) (uint64, bool) {
 	return parseAmount(text)
 }
 
-// wireProperty and auxiliaryUnit are arguments of systemd's methods.
-type wireProperty struct {
-	Name  string
-	Value dbus.Variant
-}
-
-type auxiliaryUnit struct {
-	Name       string
-	Properties []wireProperty
-}
-
-func newWireProperty(name string, value bool) wireProperty {
-	return wireProperty{name, dbus.MakeVariant(value)}
-}
-
-func wire(properties []property) []wireProperty {
-	w := make([]wireProperty, len(properties))
+func wire(properties []property) []systemdapi.Property {
+	w := make([]systemdapi.Property, len(properties))
 	for i, p := range properties {
-		w[i] = wireProperty{p.name, p.value}
+		w[i] = systemdapi.Property{Name: p.name, Value: p.value}
 	}
 	return w
 }
 
 // accounting makes systemd keep the controllers that the kubelet reads.
-func accounting(v2 bool) []wireProperty {
+func accounting(v2 bool) []systemdapi.Property {
 	io := "BlockIOAccounting"
 	if v2 {
 		io = "IOAccounting"
 	}
-	return []wireProperty{
-		newWireProperty("MemoryAccounting", true),
-		newWireProperty("CPUAccounting", true),
-		newWireProperty("TasksAccounting", true),
-		newWireProperty(io, true),
+	return []systemdapi.Property{
+		systemdapi.NewProperty("MemoryAccounting", true),
+		systemdapi.NewProperty("CPUAccounting", true),
+		systemdapi.NewProperty("TasksAccounting", true),
+		systemdapi.NewProperty(io, true),
 	}
 }

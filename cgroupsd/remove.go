@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/crikit/crikit/internal/systemdapi"
 )
 
 // RemoveOptions configures [Manager.Remove].
@@ -46,7 +48,7 @@ func (a *attempt) remove(ctx context.Context, force bool) error {
 			}
 		}
 		done, err := a.runJob(ctx, "StopUnit", a.unit)
-		if err != nil && errorName(err) != systemdName+".NoSuchUnit" {
+		if err != nil && systemdapi.ErrorName(err) != systemdapi.Service+".NoSuchUnit" {
 			return err
 		}
 		if !done {

@@ -189,26 +189,29 @@ func (q *request) memoryV1(memory, total, low uint64) {
 }
 
 func (q *request) memoryV2(field, file string, n uint64) {
+	if n == 0 && (file == "memory.high" || file == "memory.max") {
+		q.refuse(field, "systemd takes no limit of 0")
+	}
 	l := bytesLimit(field, file, n)
-	limit := func(name string, unset uint64, recent bool) {
+	through := func(name string, unset uint64, recent bool) {
 		p := numberProperty(name, n, unset, parseAmount)
 		p.recent = recent
 		l.properties = []property{p}
 	}
 	switch file {
 	case "memory.min":
-		limit("MemoryMin", 0, true)
+		through("MemoryMin", 0, true)
 	case "memory.low":
-		limit("MemoryLow", 0, false)
+		through("MemoryLow", 0, false)
 	case "memory.high":
-		limit("MemoryHigh", unlimited, false)
+		through("MemoryHigh", unlimited, false)
 	case "memory.max":
-		limit("MemoryMax", unlimited, false)
+		through("MemoryMax", unlimited, false)
 	case "memory.swap.max":
-		limit("MemorySwapMax", unlimited, false)
+		through("MemorySwapMax", unlimited, false)
 		l.optional = n == unlimited
 	case "memory.zswap.max":
-		limit("MemoryZSwapMax", unlimited, true)
+		through("MemoryZSwapMax", unlimited, true)
 	}
 	q.add(l)
 }
@@ -234,10 +237,14 @@ func (q *request) cpu(r *cgroups.Resources) {
 }
 
 func (q *request) weight(field string, n uint64) {
+	q.add(amountLimit(field, "cpu.weight", n, 1, q.weightProperty(field, "CPUWeight", n)))
+}
+
+func (q *request) weightProperty(field, name string, n uint64) property {
 	if n < 1 || n > 10000 {
 		q.refuse(field, "%d is not between 1 and 10000", n)
 	}
-	q.add(amountLimit(field, "cpu.weight", n, 1, numberProperty("CPUWeight", n, 100, parseWeight)))
+	return numberProperty(name, n, 100, parseWeight)
 }
 
 func (q *request) pids(field string, n uint64) {

@@ -88,7 +88,7 @@ func (q *request) unifiedFile(field, file, value string) {
 		for i, line := range lines {
 			if n, err := strconv.ParseUint(strings.TrimPrefix(line, "default "), 10, 64); err == nil {
 				lines[i] = fmt.Sprint("default ", n)
-				properties = []property{numberProperty("IOWeight", n, 100, parseAmount)}
+				properties = []property{q.weightProperty(field, "IOWeight", n)}
 			}
 		}
 		l := textLimit(field, file, strings.Join(lines, "\n"))

@@ -8,14 +8,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-)
 
-// The directories in which systemd keeps what it is told over D-Bus: for
-// transient units, and for all others. They are matched as suffixes of its
-// search path.
-const (
-	transientDir = "/run/systemd/transient"
-	controlDir   = "/run/systemd/system.control"
+	"github.com/crikit/crikit/internal/systemdapi"
 )
 
 // unitConfig is what a daemon-reload would make of a slice: its unit file and
@@ -27,7 +21,7 @@ type unitConfig struct {
 	settings  map[string]setting // the last assignment to each key
 	// dropIns holds the drop-ins in force, by file name.
 	dropIns map[string]string
-	// leftovers is the slice's drop-in directory under controlDir.
+	// leftovers is the slice's drop-in directory under systemdapi.ControlDir.
 	leftovers string
 }
 
@@ -44,14 +38,14 @@ func readConfig(searchPath []string, unit string) (*unitConfig, error) {
 	}
 	var specific, general []string
 	for _, dir := range searchPath {
-		if strings.HasSuffix(dir, controlDir) {
+		if strings.HasSuffix(dir, systemdapi.ControlDir) {
 			c.leftovers = dir + "/" + unit + ".d"
 		}
 		if !exists(dir) {
 			continue
 		}
 		if c.fragment == "" && exists(dir+"/"+unit) {
-			c.fragment, c.transient = dir+"/"+unit, strings.HasSuffix(dir, transientDir)
+			c.fragment, c.transient = dir+"/"+unit, strings.HasSuffix(dir, systemdapi.TransientDir)
 		}
 		for _, name := range names {
 			specific = append(specific, dir+"/"+name+".d")

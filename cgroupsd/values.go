@@ -96,8 +96,13 @@ func containsLines(text, written string) bool {
 	return true
 }
 
+// sameWord ignores the zeros that end a decimal fraction.
 func sameWord(a, b string) bool {
-	x, errX := strconv.ParseFloat(a, 64)
-	y, errY := strconv.ParseFloat(b, 64)
-	return a == b || errX == nil && errY == nil && x == y
+	trim := func(word string) string {
+		if !strings.Contains(word, ".") {
+			return word
+		}
+		return strings.TrimSuffix(strings.TrimRight(word, "0"), ".")
+	}
+	return trim(a) == trim(b)
 }

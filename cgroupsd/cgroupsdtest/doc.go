@@ -3,10 +3,9 @@
 // needs no root, touches nothing outside a temporary directory, and builds only
 // on Linux.
 //
-//	systemd, err := cgroupsdtest.New(cgroupsdtest.Options{})
-//	...
-//	defer systemd.Close()
+//	systemd := cgroupsdtest.Start(t, cgroupsdtest.Options{})
 //	m := cgroupsd.New(systemd.ManagerOptions())
+//	defer m.Close()
 //
 // The fake speaks real D-Bus over in-memory connections, so it also works in a
 // testing/synctest bubble. It has slices and scopes, jobs, unit files with

@@ -10,39 +10,16 @@ import (
 	"strings"
 
 	"github.com/godbus/dbus/v5"
-)
 
-// The structures in systemd's methods.
-type (
-	property struct {
-		Name  string
-		Value dbus.Variant
-	}
-	auxiliaryUnit struct {
-		Name       string
-		Properties []property
-	}
-	unitRow struct {
-		Name, Description, LoadState, ActiveState, SubState, Following string
-
-		Path    dbus.ObjectPath
-		JobID   uint32
-		JobType string
-		Job     dbus.ObjectPath
-	}
-	jobRow struct {
-		ID                uint32
-		Unit, Type, State string
-		Job, UnitPath     dbus.ObjectPath
-	}
+	"github.com/crikit/crikit/internal/systemdapi"
 )
 
 func busError(name, format string, args ...any) *dbus.Error {
-	return dbus.NewError(busName+".Error."+name, []any{fmt.Sprintf(format, args...)})
+	return dbus.NewError(systemdapi.Bus+".Error."+name, []any{fmt.Sprintf(format, args...)})
 }
 
 func systemdError(name, format string, args ...any) *dbus.Error {
-	return dbus.NewError(systemdName+"."+name, []any{fmt.Sprintf(format, args...)})
+	return dbus.NewError(systemdapi.Service+"."+name, []any{fmt.Sprintf(format, args...)})
 }
 
 func store(body []any, into ...any) *dbus.Error {
@@ -62,13 +39,13 @@ func (s *Systemd) handle(c *client, call *dbus.Message) {
 		err  *dbus.Error
 	)
 	switch {
-	case c.bus && destination == busName:
+	case c.bus && destination == systemdapi.Bus:
 		c.matched = c.matched || method == "AddMatch"
 		if method == "Hello" {
 			body = []any{fmt.Sprint(":1.", s.calls[method])}
 		}
 	case c.bus && s.faults.BusTimesOut:
-		err = busError("TimedOut", "Failed to activate service '%s': timed out", systemdName)
+		err = busError("TimedOut", "Failed to activate service '%s': timed out", systemdapi.Service)
 	case s.faults.Hang:
 		return
 	case changes && s.faults.Deny:
@@ -105,17 +82,17 @@ func (s *Systemd) query(method string, args []any) ([]any, *dbus.Error) {
 		}
 		return []any{all}, nil
 	case "ListJobs":
-		rows := []jobRow{}
+		rows := []systemdapi.Job{}
 		for _, u := range s.units {
 			if u.job != nil {
-				rows = append(rows, jobRow{u.job.id, u.name, u.job.kind, "waiting", u.job.path(), u.objectPath()})
+				rows = append(rows, systemdapi.Job{ID: u.job.id, Unit: u.name, Type: u.job.kind, State: "waiting", Path: u.job.path(), UnitPath: u.objectPath()})
 			}
 		}
 		return []any{rows}, nil
 	case "ListUnitsByNames":
 		var names []string
 		err := store(args, &names)
-		rows := []unitRow{}
+		rows := []systemdapi.Unit{}
 		for _, name := range names {
 			if validUnit(name) {
 				rows = append(rows, s.load(name).row())
@@ -125,7 +102,7 @@ func (s *Systemd) query(method string, args []any) ([]any, *dbus.Error) {
 	case "ListUnitsByPatterns":
 		var states, patterns []string
 		err := store(args, &states, &patterns)
-		rows := []unitRow{}
+		rows := []systemdapi.Unit{}
 		for _, name := range slices.Sorted(maps.Keys(s.units)) {
 			row := s.units[name].row()
 			matches := func(pattern string) bool {
@@ -146,8 +123,8 @@ func (s *Systemd) change(method string, args []any) ([]any, *dbus.Error) {
 		name, mode string
 		runtime    bool
 		signal     int32
-		properties []property
-		auxiliary  []auxiliaryUnit
+		properties []systemdapi.Property
+		auxiliary  []systemdapi.AuxiliaryUnit
 	)
 	into := []any{&name, &mode}
 	switch method {

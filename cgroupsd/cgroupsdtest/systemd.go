@@ -12,11 +12,13 @@ import (
 	"path/filepath"
 	"sync"
 	"syscall"
+	"testing"
 	"time"
 
 	"github.com/godbus/dbus/v5"
 
 	"github.com/crikit/crikit/cgroupsd"
+	"github.com/crikit/crikit/internal/systemdapi"
 )
 
 // Options configures a fake. The zero value is a host with cgroup v2.
@@ -82,6 +84,21 @@ func New(opts Options) (*Systemd, error) {
 	return s, nil
 }
 
+// Start is [New] for a test, which closes the fake when it ends.
+func Start(t testing.TB, opts Options) *Systemd {
+	t.Helper()
+	s, err := New(opts)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() {
+		if err := s.Close(); err != nil {
+			t.Error(err)
+		}
+	})
+	return s
+}
+
 // Close closes every connection and removes the directory. It also reports any
 // failure of the fake to keep its files.
 func (s *Systemd) Close() error {
@@ -109,7 +126,11 @@ func (s *Systemd) ManagerOptions() cgroupsd.Options {
 // Client returns a plain godbus connection to the fake's system bus, which the
 // caller closes.
 func (s *Systemd) Client(ctx context.Context) (*dbus.Conn, error) {
-	return connectBus(ctx, s.dial)
+	stream, err := s.dial(ctx, cgroupsd.BusSocket)
+	if err != nil {
+		return nil, err
+	}
+	return systemdapi.JoinBus(ctx, stream)
 }
 
 // SetFaults replaces the script. The zero Faults ends all faults.

@@ -14,13 +14,12 @@ import (
 	"time"
 
 	"github.com/godbus/dbus/v5"
+
+	"github.com/crikit/crikit/internal/systemdapi"
 )
 
-// systemd's unit directories, from the strongest.
 const (
 	persistentDir = "/etc/systemd/system.control"
-	controlDir    = "/run/systemd/system.control"
-	transientDir  = "/run/systemd/transient"
 	adminDir      = "/etc/systemd/system"
 	runtimeDir    = "/run/systemd/system"
 
@@ -32,10 +31,12 @@ const (
 )
 
 func (s *Systemd) searchPath() []string {
-	return []string{s.root + persistentDir, s.root + controlDir, s.root + transientDir, s.root + adminDir, s.root + runtimeDir}
+	return []string{s.root + persistentDir, s.root + systemdapi.ControlDir, s.root + systemdapi.TransientDir, s.root + adminDir, s.root + runtimeDir}
 }
 
-func (s *Systemd) isTransient(u *unit) bool { return filepath.Dir(u.fragment) == s.root+transientDir }
+func (s *Systemd) isTransient(u *unit) bool {
+	return filepath.Dir(u.fragment) == s.root+systemdapi.TransientDir
+}
 
 func (s *Systemd) readUnitFiles(u *unit) {
 	u.fragment, u.masked, u.settings = "", false, map[string]string{}
@@ -73,7 +74,7 @@ func (s *Systemd) readUnitFiles(u *unit) {
 	}
 }
 
-func (s *Systemd) makeTransient(u *unit, properties []property) *dbus.Error {
+func (s *Systemd) makeTransient(u *unit, properties []systemdapi.Property) *dbus.Error {
 	settings, err := toSettings(properties)
 	if err != nil {
 		return err
@@ -88,7 +89,7 @@ func (s *Systemd) makeTransient(u *unit, properties []property) *dbus.Error {
 	for _, key := range slices.Sorted(maps.Keys(settings)) {
 		text += key + "=" + settings[key] + "\n"
 	}
-	s.write(filepath.Join(s.root, transientDir, u.name), text)
+	s.write(filepath.Join(s.root, systemdapi.TransientDir, u.name), text)
 	// The drop-ins are read now, and so beat the properties just given.
 	if s.readUnitFiles(u); u.active {
 		s.realize(u)
@@ -96,7 +97,7 @@ func (s *Systemd) makeTransient(u *unit, properties []property) *dbus.Error {
 	return nil
 }
 
-func (s *Systemd) setProperties(u *unit, runtime bool, properties []property) *dbus.Error {
+func (s *Systemd) setProperties(u *unit, runtime bool, properties []systemdapi.Property) *dbus.Error {
 	settings, err := toSettings(properties)
 	if err != nil || len(settings) == 0 {
 		return err
@@ -106,9 +107,9 @@ func (s *Systemd) setProperties(u *unit, runtime bool, properties []property) *d
 	}
 	dir := persistentDir
 	if s.isTransient(u) {
-		dir = transientDir
+		dir = systemdapi.TransientDir
 	} else if runtime {
-		dir = controlDir
+		dir = systemdapi.ControlDir
 	}
 	for key, value := range settings {
 		u.settings[key] = value
@@ -119,7 +120,7 @@ func (s *Systemd) setProperties(u *unit, runtime bool, properties []property) *d
 }
 
 // toSettings puts properties into a unit file's words.
-func toSettings(properties []property) (map[string]string, *dbus.Error) {
+func toSettings(properties []systemdapi.Property) (map[string]string, *dbus.Error) {
 	settings := map[string]string{}
 	for _, p := range properties {
 		n, isNumber := p.Value.Value().(uint64)

@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/godbus/dbus/v5"
+
+	"github.com/crikit/crikit/internal/systemdapi"
 )
 
 // unit is a loaded slice or scope.
@@ -30,7 +32,9 @@ type job struct {
 	timer *time.Timer
 }
 
-func (j *job) path() dbus.ObjectPath { return dbus.ObjectPath(fmt.Sprint(systemdPath, "/job/", j.id)) }
+func (j *job) path() dbus.ObjectPath {
+	return dbus.ObjectPath(fmt.Sprint(systemdapi.Path, "/job/", j.id))
+}
 
 func validUnit(name string) bool {
 	const allowed = `abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789:-_.\`
@@ -59,11 +63,11 @@ func (u *unit) parent() string {
 
 func (u *unit) objectPath() dbus.ObjectPath {
 	escape := strings.NewReplacer("_", "_5f", "-", "_2d", ".", "_2e", ":", "_3a", `\`, "_5c")
-	return dbus.ObjectPath(systemdPath + "/unit/" + escape.Replace(u.name))
+	return dbus.ObjectPath(systemdapi.Path + "/unit/" + escape.Replace(u.name))
 }
 
-func (u *unit) row() unitRow {
-	row := unitRow{Name: u.name, LoadState: "loaded", ActiveState: "inactive", SubState: "dead", Path: u.objectPath(), Job: "/"}
+func (u *unit) row() systemdapi.Unit {
+	row := systemdapi.Unit{Name: u.name, LoadState: "loaded", ActiveState: "inactive", SubState: "dead", Path: u.objectPath(), Job: "/"}
 	switch {
 	case u.masked:
 		row.LoadState = "masked"

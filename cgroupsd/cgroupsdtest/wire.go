@@ -5,29 +5,19 @@ package cgroupsdtest
 import (
 	"bufio"
 	"bytes"
-	"context"
 	"encoding/binary"
 	"io"
 	"net"
-	"os"
-	"strconv"
 	"strings"
 
 	"github.com/godbus/dbus/v5"
 
-	"github.com/crikit/crikit/cgroupsd"
+	"github.com/crikit/crikit/internal/systemdapi"
 )
 
-const (
-	busName      = "org.freedesktop.DBus"
-	systemdName  = "org.freedesktop.systemd1"
-	systemdPath  = "/org/freedesktop/systemd1"
-	managerIface = systemdName + ".Manager"
-
-	// maxQueued is how many messages a client may leave unread before it is
-	// disconnected.
-	maxQueued = 4096
-)
+// maxQueued is how many messages a client may leave unread before it is
+// disconnected.
+const maxQueued = 4096
 
 // client is the fake's end of a connection.
 type client struct {
@@ -45,7 +35,14 @@ func (s *Systemd) accept(stream net.Conn, bus bool) {
 	go func() {
 		defer s.wg.Done()
 		for data := range c.out {
-			_, _ = stream.Write(data) // the reader sees a failure too
+			// Waiting for the lock holds a reply back until the work that
+			// needs no time is done, so that tests do not race with it.
+			s.mu.Lock()
+			connected := s.clients[c]
+			s.mu.Unlock()
+			if connected {
+				_, _ = stream.Write(data) // the reader sees a failure too
+			}
 		}
 	}()
 	go func() {
@@ -156,31 +153,10 @@ func (s *Systemd) signal(member string, body ...any) {
 	for c := range s.clients {
 		if c.serial > 0 && (c.matched || !c.bus) {
 			s.send(c, dbus.TypeSignal, headers{
-				dbus.FieldPath:      dbus.MakeVariant(dbus.ObjectPath(systemdPath)),
-				dbus.FieldInterface: dbus.MakeVariant(managerIface),
+				dbus.FieldPath:      dbus.MakeVariant(dbus.ObjectPath(systemdapi.Path)),
+				dbus.FieldInterface: dbus.MakeVariant(systemdapi.Manager),
 				dbus.FieldMember:    dbus.MakeVariant(member),
 			}, body...)
 		}
 	}
-}
-
-// connectBus returns a godbus connection to the system bus.
-func connectBus(ctx context.Context, dial func(context.Context, string) (net.Conn, error)) (*dbus.Conn, error) {
-	stream, err := dial(ctx, cgroupsd.BusSocket)
-	if err != nil {
-		return nil, err
-	}
-	defer context.AfterFunc(ctx, func() { _ = stream.Close() })()
-	conn, err := dbus.NewConn(stream)
-	if err == nil {
-		err = conn.Auth([]dbus.Auth{dbus.AuthExternal(strconv.Itoa(os.Geteuid()))})
-		if err == nil {
-			err = conn.Hello()
-		}
-		if err == nil {
-			return conn, nil
-		}
-		_ = conn.Close()
-	}
-	return nil, err
 }

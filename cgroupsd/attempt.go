@@ -1,0 +1,152 @@
+//go:build linux
+
+package cgroupsd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+)
+
+// A call that keeps losing systemd gives up after about a minute of pauses.
+const (
+	maxAttempts = 64
+	minPause    = 10 * time.Millisecond
+	maxPause    = time.Second
+)
+
+// takeTurn waits until no other call is changing the unit.
+func (m *Manager) takeTurn(ctx context.Context, unit string) (release func(), err error) {
+	for {
+		m.mu.Lock()
+		turn, taken := m.busy[unit]
+		if !taken {
+			turn = make(chan struct{})
+			m.busy[unit] = turn
+		}
+		m.mu.Unlock()
+		if !taken {
+			return func() {
+				m.mu.Lock()
+				delete(m.busy, unit)
+				m.mu.Unlock()
+				close(turn)
+			}, nil
+		}
+		select {
+		case <-turn:
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+}
+
+// attempt is one try at a call, on one connection.
+type attempt struct {
+	*conn
+	tree       *tree
+	name       Name
+	unit, path string
+	events     []Event
+}
+
+func (a *attempt) report(kind EventKind, path string) {
+	a.events = append(a.events, Event{Kind: kind, Name: a.name, Path: path})
+}
+
+type access bool
+
+const (
+	reading  access = false
+	changing access = true
+)
+
+// do runs step, and again whenever systemd was lost under it. A lost call may
+// or may not have been carried out, so step must begin by looking at what is
+// there.
+func (m *Manager) do(caller context.Context, name Name, how access, step func(context.Context, *attempt) error) error {
+	if m.lifetime.Err() != nil {
+		return ErrClosed
+	}
+	t, err := m.cgroups()
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithCancel(caller)
+	defer cancel()
+	defer context.AfterFunc(m.lifetime, cancel)()
+
+	var cause error
+	for n, pause := 1, minPause; ; n, pause = n+1, min(2*pause, maxPause) {
+		a := &attempt{tree: t, name: name, unit: name.unit(), path: name.path()}
+		err := m.try(ctx, a, how, step)
+		var lost *lostError
+		again := errors.As(err, &lost) && n < maxAttempts && ctx.Err() == nil && m.lifetime.Err() == nil
+		if again {
+			cause = err
+			a.events = append(a.events, Event{Kind: EventRetrying, Name: name, Err: err})
+		}
+		if m.opts.OnEvent != nil {
+			for _, e := range a.events {
+				m.opts.OnEvent(caller, e)
+			}
+		}
+		switch {
+		case again && sleep(ctx, pause) == nil:
+			continue
+		case err == nil:
+			return nil
+		case m.lifetime.Err() != nil:
+			return ErrClosed
+		case ctx.Err() != nil && cause != nil:
+			return fmt.Errorf("%w (%w)", ctx.Err(), cause)
+		case ctx.Err() != nil && !errors.Is(err, ctx.Err()):
+			return fmt.Errorf("%w (%w)", ctx.Err(), err)
+		}
+		return err
+	}
+}
+
+func (m *Manager) try(ctx context.Context, a *attempt, how access, step func(context.Context, *attempt) error) (err error) {
+	if how == changing {
+		release, err := m.takeTurn(ctx, a.unit)
+		if err != nil {
+			return err
+		}
+		defer release()
+	}
+	if a.conn, err = m.connect(ctx); err != nil {
+		return err
+	}
+	return step(ctx, a)
+}
+
+// describe puts the verb and the slice in front of an error.
+func describe(verb string, name Name, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%s slice %s: %w", verb, name, err)
+}
+
+func acquire(ctx context.Context, tokens chan<- struct{}) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	select {
+	case tokens <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}

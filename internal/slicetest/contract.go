@@ -1,0 +1,67 @@
+//go:build linux
+
+package slicetest
+
+import (
+	"fmt"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"github.com/opencontainers/cgroups"
+
+	"github.com/crikit/crikit/cgroupsd"
+	"github.com/crikit/crikit/internal/systemdapi"
+)
+
+// Subject is documented in package slicetest.
+type Subject struct {
+	Options cgroupsd.Options
+	Root    string
+	Spawn   func(*testing.T) int
+}
+
+// Peer is another way to create a slice with limits.
+type Peer func(cgroupsd.Name, *cgroups.Resources) error
+
+// Run runs the suite. If peer is not nil it is tried from each prior state as
+// well; how it fares is logged, and not judged.
+func Run(t *testing.T, subject Subject, peer Peer) {
+	if subject.Options.Dial == nil || subject.Options.CgroupRoot == "" || subject.Root == "" {
+		t.Fatal("the Subject needs Options.Dial, Options.CgroupRoot and Root")
+	}
+	stream, err := subject.Options.Dial(t.Context(), cgroupsd.BusSocket)
+	if err != nil {
+		t.Fatalf("dial the system bus: %v", err)
+	}
+	bus, err := systemdapi.JoinBus(t.Context(), stream)
+	if err != nil {
+		t.Fatalf("connect to the system bus: %v", err)
+	}
+	defer bus.Close()
+	base := probe{
+		T: t, subject: subject, m: cgroupsd.New(subject.Options), systemd: bus.Object(systemdapi.Service, systemdapi.Path),
+		v2: exists(filepath.Join(subject.Options.CgroupRoot, "cgroup.controllers")), name: cgroupsd.Name{"contract"},
+	}
+	defer base.m.Close()
+	base.ensure(nil, cgroupsd.Created)
+	defer base.cleanUp()
+
+	for i, c := range slices.Concat(systemdRules, managerRules) {
+		base.run(c.name, c.rule, fmt.Sprint("rule", i), func(p probe) {
+			defer p.cleanUp()
+			c.check(p)
+		})
+	}
+	t.Run("PriorStates", func(t *testing.T) {
+		base := base
+		base.T = t
+		checkPriorStates(base, peer)
+	})
+}
+
+// rule is a case of the contract, with the sentence that it stands for.
+type rule struct {
+	name, rule string
+	check      func(probe)
+}

@@ -1,0 +1,2 @@
+// Package slicetest is the contract suite behind cgroupsdtest.Contract.
+package slicetest
