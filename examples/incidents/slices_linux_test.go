@@ -12,7 +12,7 @@ import (
 
 func sliceBreakages() []breakage {
 	// This is "already exists" taken for success.
-	withoutLimits := func(m *cgroupsd.Manager, ctx context.Context, name cgroupsd.Name, _ *cgroups.Resources) (cgroupsd.Outcome, error) { //nolint:revive // It stands for a method.
+	withoutLimits := func(m *cgroupsd.Manager, ctx context.Context, name cgroupsd.Name, _ *cgroups.Resources) (cgroupsd.Outcome, error) {
 		return m.Ensure(ctx, name, nil)
 	}
 	connectsOnce := func(opts cgroupsd.Options) (m *cgroupsd.Manager) {

@@ -101,9 +101,11 @@ func (p *LocalProcess) signal(sig Signal) error {
 
 func (p *LocalProcess) wait(ctx context.Context) error {
 	pidfd, err := p.open()
-	defer pidfd.Close()
-	if pidfd != nil && pidfd.SetReadDeadline(time.Time{}) == nil {
-		return waitPidfd(ctx, pidfd)
+	if pidfd != nil {
+		defer pidfd.Close()
+		if pidfd.SetReadDeadline(time.Time{}) == nil {
+			return waitPidfd(ctx, pidfd)
+		}
 	}
 	for start := time.Now(); err == nil; _, err = p.stat() {
 		if !sleep(ctx.Done(), min(lookInterval+time.Since(start)/100, 250*time.Millisecond)) {

@@ -155,6 +155,27 @@ func TestWaitEndsWithItsContextAndLeavesNoFileOpen(t *testing.T) {
 	})
 }
 
+func TestPidfdIsUsedWhereTheKernelHasIt(t *testing.T) {
+	withAndWithoutPidfd(t, func(t *testing.T, noPidfd bool) {
+		_, p := start(t, pid1.Program{})
+		p.noPidfd = noPidfd
+		fd, kernelErr := unix.PidfdOpen(p.pid, 0)
+		if kernelErr == nil {
+			unix.Close(fd)
+		}
+		pidfd, err := p.open()
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer pidfd.Close()
+		// A deadline can be set only on a file that Go's poller watches.
+		polled := pidfd.SetReadDeadline(time.Time{}) == nil
+		if want := kernelErr == nil && !noPidfd; polled != want {
+			t.Errorf("open gave a pollable pidfd: %t, want %t", polled, want)
+		}
+	})
+}
+
 func TestAgeIsTheTimeSinceTheStart(t *testing.T) {
 	began := time.Now()
 	_, p := start(t, pid1.Program{})
