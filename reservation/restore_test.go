@@ -128,12 +128,15 @@ func TestReconcileSparesLaterNews(t *testing.T) {
 		h.hold("d", "recent", running)
 		h.ok(h.Restore(t.Context(), holder{Name: "e", ID: "restored"}))
 		h.hold("f", "repeated")
+		h.hold("h", "reborn")
 	},
 		holder{Name: "b", ID: "removed", State: running},
 		holder{Name: "c", ID: "ended", State: running},
 		holder{Name: "g", ID: "never-held", State: running},
+		holder{Name: "h", ID: "reborn", State: exited},
 	)
-	h.wantRecords("a finished created", "c ended exited", "d recent running", "e restored unknown", "f repeated running")
+	h.wantRecords("a finished created", "c ended exited", "d recent running", "e restored unknown",
+		"f repeated running", "h reborn creating")
 }
 
 func TestOlderListingYieldsToANewerOne(t *testing.T) {

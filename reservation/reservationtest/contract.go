@@ -35,8 +35,8 @@ type Hooks struct {
 // must call evict where it would remove that holder's record.
 type Factory func(evict reservation.EvictFunc) (Registry, Hooks)
 
-// Run checks each promise in a subtest.
-func Run(t *testing.T, factory Factory) {
+// Contract checks each promise in a subtest.
+func Contract(t *testing.T, factory Factory) {
 	t.Helper()
 	for _, p := range promises() {
 		t.Run(p.name, func(t *testing.T) {

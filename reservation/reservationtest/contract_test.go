@@ -29,7 +29,7 @@ func TestRegistryKeepsTheContract(t *testing.T) {
 		factory := func(evict reservation.EvictFunc) (reservationtest.Registry, reservationtest.Hooks) {
 			return newRegistry(evict, policy)
 		}
-		t.Run(policy.String(), func(t *testing.T) { reservationtest.Run(t, factory) })
+		t.Run(policy.String(), func(t *testing.T) { reservationtest.Contract(t, factory) })
 		if skipped, err := reservationtest.Check(t.Context(), factory); err != nil || len(skipped) != wantSkips {
 			t.Errorf("%v: error %v, skipped %q; want only the other policy's %d promises skipped", policy, err, skipped, wantSkips)
 		}
@@ -186,24 +186,24 @@ func TestNilFactory(t *testing.T) {
 	}
 }
 
-// Run can only be seen to fail a test from outside its process.
-func TestRunFailsTheTest(t *testing.T) {
+// Contract can only be seen to fail a test from outside its process.
+func TestContractFailsTheTest(t *testing.T) {
 	const child = "RESERVATIONTEST_CHILD"
 	if os.Getenv(child) != "" {
-		reservationtest.Run(t, breaking(releaseByName))
+		reservationtest.Contract(t, breaking(releaseByName))
 		return
 	}
-	cmd := exec.CommandContext(t.Context(), os.Args[0], "-test.v", "-test.run=^TestRunFailsTheTest$")
+	cmd := exec.CommandContext(t.Context(), os.Args[0], "-test.v", "-test.run=^TestContractFailsTheTest$")
 	cmd.Env = append(os.Environ(), child+"=1")
 	out, err := cmd.CombinedOutput()
 	if err == nil {
 		t.Error("the test passed")
 	}
 	for _, want := range []string{
-		"--- FAIL: TestRunFailsTheTest/ReleaseByHolder",
+		"--- FAIL: TestContractFailsTheTest/ReleaseByHolder",
 		"a late release cannot free a successor's name",
-		"--- SKIP: TestRunFailsTheTest/HoldUntilRemoved",
-		"--- PASS: TestRunFailsTheTest/OneHolder",
+		"--- SKIP: TestContractFailsTheTest/HoldUntilRemoved",
+		"--- PASS: TestContractFailsTheTest/OneHolder",
 	} {
 		if !strings.Contains(string(out), want) {
 			t.Errorf("the output lacks %q:\n%s", want, out)

@@ -44,7 +44,7 @@ func (r *registrar) Holder(name string) (reservation.Holder, bool) {
 	return reservation.Holder{ID: id}, ok
 }
 
-// A test passes the same factory to Run.
+// A test passes the same factory to Contract.
 func ExampleCheck() {
 	factory := func(reservation.EvictFunc) (reservationtest.Registry, reservationtest.Hooks) {
 		return &registrar{ids: map[string]string{}}, reservationtest.Hooks{}

@@ -222,11 +222,8 @@ func retryJoins(s *subject) {
 			giveUp()
 			close(abandoned)
 			// The retry should come now, though it passes if it comes later.
-			select {
-			case <-ctx.Done():
-				cut.Store(true)
-			case <-time.After(10 * time.Millisecond):
-			}
+			time.Sleep(10 * time.Millisecond)
+			cut.Store(ctx.Err() != nil)
 		}
 		return nil
 	}
