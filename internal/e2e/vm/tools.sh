@@ -56,6 +56,7 @@ from_go_test() {
 
 tool_kubelet() { cached kubelet-1.34.3 from_conda kubernetes-node 1.34.3 kubelet; }
 tool_golangci_lint() { cached golangci-lint-2.12.2 from_conda golangci-lint 2.12.2 golangci-lint; }
+tool_apidiff() { cached apidiff-20261121 from_go golang.org/x/exp/cmd/apidiff@v0.0.0-20261121134650-e1094eeca1b5; }
 tool_crictl() { cached crictl-1.34.0 from_go sigs.k8s.io/cri-tools/cmd/crictl@v1.34.0; }
 tool_critest() { cached critest-1.34.0 from_go_test sigs.k8s.io/cri-tools@v1.34.0 cmd/critest; }
 tool_containerd2() {
