@@ -83,6 +83,18 @@ func TestClockStepIsCuredAcrossARestartOfTheProxy(t *testing.T) {
 	}
 }
 
+// A kubelet that cached the old times asks for the held name, and is refused.
+func TestRefusedCreationPromptsARereading(t *testing.T) {
+	r, fake := withFake(t, Options{})
+	fake.StepClock(-time.Hour)
+	r.ok(fake.Exit("c1", 1))
+	r.ok(errOf(r.kubelet().Sync(t.Context(), web)))
+	if _, err := r.client.CreateContainer(t.Context(), web.CreateRequest("s1", "app", 1)); status.Code(err) != codes.AlreadyExists {
+		t.Errorf("a creation under the running holder's name: %v", err)
+	}
+	r.wantLogged(1, "status re-read prompted")
+}
+
 func TestEvictionLogsWhatWasLost(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r, fake := withFake(t, Options{Evict: true})
@@ -137,11 +149,11 @@ func receive[Resp any](r *rig, name string, request any) (all []*Resp) {
 	r.ok(stream.SendMsg(request))
 	for {
 		resp := new(Resp)
-		if err := stream.RecvMsg(resp); errors.Is(err, io.EOF) {
+		err := stream.RecvMsg(resp)
+		if errors.Is(err, io.EOF) {
 			return all
-		} else {
-			r.ok(err)
 		}
+		r.ok(err)
 		all = append(all, resp)
 	}
 }

@@ -45,15 +45,14 @@ func promise(name string) lifecycletest.Promise {
 }
 
 func TestStrictRuntimeKeepsTheContract(t *testing.T) {
-	started := 0
 	lifecycletest.Contract(t, lifecycletest.ContractOptions{Wrap: synctest.Test}, func(t *testing.T) lifecycletest.Subject {
-		started++
-		s, _ := subject(t, lifecycletest.Strict, nil)
-		return s
+		runtime := lifecycletest.NewRuntime(lifecycletest.RuntimeOptions{Manners: lifecycletest.Strict})
+		return lifecycletest.Subject{
+			Client: lifecycletest.Start(t, runtime, lifecycletest.ServerOptions{}).Client,
+			Hooks:  runtime.Hooks(),
+			Pod:    lifecycletest.Pod{Grace: time.Hour},
+		}
 	})
-	if started == 0 {
-		t.Error("nothing was checked")
-	}
 }
 
 func TestImitationsBreakWhatContainerdBreaks(t *testing.T) {

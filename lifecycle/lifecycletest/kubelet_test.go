@@ -123,7 +123,11 @@ func TestEveryFailedCallIsReported(t *testing.T) {
 func TestKubeletRefusesBadInputAndEndsWithItsContext(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		n := newNode(t, lifecycletest.Containerd, lifecycletest.KubeletOptions{})
-		for _, err := range []error{errOf(n.kubelet.Settle(t.Context(), web, 0)), errOf(n.kubelet.Settle(t.Context(), lifecycletest.Pod{}, 3))} {
+		for _, err := range []error{
+			errOf(n.kubelet.Settle(t.Context(), web, 0)),
+			errOf(n.kubelet.Settle(t.Context(), lifecycletest.Pod{}, 3)),
+			lifecycletest.NewKubelet(nil, lifecycletest.KubeletOptions{}).CollectGarbage(t.Context()),
+		} {
 			if !errors.Is(err, lifecycletest.ErrInvalid) {
 				t.Errorf("got %v, want ErrInvalid", err)
 			}

@@ -95,6 +95,9 @@ func (k *Kubelet) observe(ctx context.Context, pod Pod) (*observation, error) {
 
 // list returns the sandboxes, newest first, and containers that have the labels.
 func (k *Kubelet) list(ctx context.Context, labels map[string]string) ([]*runtimeapi.PodSandbox, []*runtimeapi.Container, error) {
+	if k.client == nil {
+		return nil, nil, fmt.Errorf("%w: the kubelet has no client", ErrInvalid)
+	}
 	sandboxes, err := call(ctx, k.opts.Timeout, k.client.ListPodSandbox, &runtimeapi.ListPodSandboxRequest{Filter: &runtimeapi.PodSandboxFilter{LabelSelector: labels}})
 	if err != nil {
 		return nil, nil, fmt.Errorf("list sandboxes: %w", err)
