@@ -85,19 +85,19 @@ func (h *host) hold(name, id string, states ...state) []string {
 }
 
 // refuse checks that a reservation conflicts with a holder.
-func (h *host) refuse(name, id, holderID string, s state) *reservation.ConflictError {
+func (h *host) refuse(name, id, holderID string, s state) reservation.ConflictError {
 	h.t.Helper()
 	_, err := h.Reserve(h.t.Context(), name, id)
 	return wantConflict(h.t, err, holderID, s)
 }
 
-func wantConflict(t *testing.T, err error, id string, s state) *reservation.ConflictError {
+func wantConflict(t *testing.T, err error, id string, s state) reservation.ConflictError {
 	t.Helper()
 	conflict := &reservation.ConflictError{}
 	if !errors.As(err, &conflict) || conflict.Holder.ID != id || conflict.Holder.State != s {
 		t.Errorf("got %v, want a conflict with %s (%v)", err, id, s)
 	}
-	return conflict
+	return *conflict
 }
 
 // wantRecords checks all records, each as "name id state".

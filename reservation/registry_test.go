@@ -145,7 +145,8 @@ func TestFailedEvictLeavesTheHolder(t *testing.T) {
 	h.hold("n", "old", exited)
 
 	h.onEvict = func(context.Context, holder) error { return hostError{} }
-	err := h.refuse("n", "new", "old", exited)
+	conflict := h.refuse("n", "new", "old", exited)
+	err := &conflict
 	if !errors.Is(err, hostError{}) || !strings.HasSuffix(err.Error(), "evict it: sandbox not found") {
 		t.Errorf("the conflict lacks its cause: %v", err)
 	}
