@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"regexp"
+	"strconv"
 	"strings"
 	"time"
 
@@ -40,10 +41,10 @@ type item struct {
 type attributes struct {
 	ID       string `json:"id"`
 	Metadata *struct {
-		Name      string `json:"name"`
-		Namespace string `json:"namespace"`
-		UID       string `json:"uid"`
-		Attempt   uint32 `json:"attempt"`
+		Name      string      `json:"name"`
+		Namespace string      `json:"namespace"`
+		UID       string      `json:"uid"`
+		Attempt   json.Number `json:"attempt"`
 	} `json:"metadata"`
 	Labels map[string]string `json:"labels"`
 }
@@ -61,9 +62,13 @@ func (p *parser) readJSON() error {
 	decoder := json.NewDecoder(strings.NewReader(p.rest))
 	if err := decoder.Decode(&doc); err != nil {
 		var syntax *json.SyntaxError
-		if errors.As(err, &syntax) {
+		var misfit *json.UnmarshalTypeError
+		switch {
+		case errors.As(err, &syntax):
 			p.advance(int(syntax.Offset) - 1)
-		} else if errors.Is(err, io.ErrUnexpectedEOF) {
+		case errors.As(err, &misfit):
+			return fmt.Errorf("in the JSON that starts here, %q cannot be this %s", strings.TrimLeft(misfit.Field, "."), misfit.Value)
+		case errors.Is(err, io.ErrUnexpectedEOF):
 			return errors.New("the JSON that starts here is cut short")
 		}
 		return fmt.Errorf("cannot read the JSON: %w", err)
@@ -180,13 +185,20 @@ func (it *item) record(k kind) (*record, error) {
 	if a.ID == "" || a.Metadata == nil {
 		return nil, errors.New(`lacks its "id" or "metadata"`)
 	}
-	r := &record{Instance: lifecycle.Instance{ID: a.ID, Attempt: int(a.Metadata.Attempt)}}
+	attempt, err := strconv.ParseUint(string(cmp.Or(a.Metadata.Attempt, "0")), 10, 32)
+	if err != nil {
+		return nil, fmt.Errorf("has the attempt %s", excerpt(string(a.Metadata.Attempt)))
+	}
+	r := &record{Instance: lifecycle.Instance{ID: a.ID, Attempt: int(attempt)}}
 	if k == sandboxes || k == sandboxStats {
 		r.isSandbox, r.sandbox, r.podRef = true, a.ID, podRef{a.Metadata.Namespace, a.Metadata.Name, a.Metadata.UID}
 	} else {
-		r.name, r.sandbox = a.Metadata.Name, it.PodSandboxID
+		r.name, r.sandbox = containerName(a.Labels, a.Metadata.Name), it.PodSandboxID
 	}
 	r.fill(fromLabels(a.Labels))
+	if r.isSandbox && r.pod == "" || !r.isSandbox && r.name == "" {
+		return nil, errors.New(`lacks its "name"`)
+	}
 	if isStats {
 		r.inUse = cmp.Or(cmp.Or(it.Linux, it.Windows, &it.figures).Memory.WorkingSetBytes.Value, "0") != "0"
 		return r, nil
@@ -212,6 +224,12 @@ func (it *item) record(k kind) (*record, error) {
 func fromLabels(labels map[string]string) podRef {
 	key, uid := statskey.FromLabels(labels)
 	return podRef{key.Namespace, key.Pod, uid}
+}
+
+// containerName prefers the label, by which the kubelet groups attempts.
+func containerName(labels map[string]string, fromMetadata string) string {
+	key, _ := statskey.FromLabels(labels)
+	return cmp.Or(key.Container, fromMetadata)
 }
 
 // parseState reads a state as a word of a table, or as the CRI's name or number.

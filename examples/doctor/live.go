@@ -52,7 +52,10 @@ func ask(ctx context.Context, endpoint string) ([]*listing, error) {
 		return listings, fmt.Errorf("list containers: %w", err)
 	}
 	listings = append(listings, listingOf(containers, ps.Containers, func(c *runtimeapi.Container) *record {
-		return &record{Instance: lifecyclecri.Container(c), name: c.GetMetadata().GetName(), sandbox: c.PodSandboxId, podRef: fromLabels(c.Labels)}
+		return &record{
+			Instance: lifecyclecri.Container(c), sandbox: c.PodSandboxId, podRef: fromLabels(c.Labels),
+			name: containerName(c.Labels, c.GetMetadata().GetName()),
+		}
 	}))
 
 	stats, err := client.ListContainerStats(ctx, &runtimeapi.ListContainerStatsRequest{})
@@ -63,7 +66,7 @@ func ask(ctx context.Context, endpoint string) ([]*listing, error) {
 		a := s.GetAttributes()
 		return &record{
 			Instance: lifecycle.Instance{ID: a.GetId(), Attempt: int(a.GetMetadata().GetAttempt())},
-			name:     a.GetMetadata().GetName(), podRef: fromLabels(a.GetLabels()),
+			name:     containerName(a.GetLabels(), a.GetMetadata().GetName()), podRef: fromLabels(a.GetLabels()),
 			inUse: s.GetMemory().GetWorkingSetBytes().GetValue() > 0,
 		}
 	})), nil

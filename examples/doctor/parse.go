@@ -15,9 +15,9 @@ var (
 	// A shell prompt or a command, an HTML tag, or the name of a file from head.
 	boundary = regexp.MustCompile(`^(\[.*\]|PS .*|\S*@\S+( \S+)?|\S*) ?[$#%>❯](\s|$)|^#|^➜|\bcrictl\s|^<.*>$|^==> .* <==$`)
 	// A line that holds a listing's data, though it could not be read as such.
-	debris = regexp.MustCompile(`(?i)\bago\W+(container_|sandbox_)?(created|running|exited|unknown|(not)?ready)\W+\S+\W+(\S+\W+)?\d+\b|` +
+	debris = regexp.MustCompile(`(?i:\bago\W+(container_|sandbox_)?(created|running|exited|unknown|(not)?ready)\W+\S+\W+(\S+\W+)?\d+\b)|` +
 		`^\W*[0-9a-f]{13}([0-9a-f]{51})?([\s,;|]|$)|` +
-		`^(- )?"?(id|podSandboxId|createdAt|attributes|containers|items|stats)"?\s*:(\s|$)`)
+		`^(- )?"?(id|ID|podSandboxId|createdAt|attributes|containers|items|stats)"?\s*:(\s|$)`)
 )
 
 // parser finds listings among the prompts and prose of a bug report. It skips a
@@ -83,6 +83,9 @@ func (p *parser) endTable() {
 
 // step reads a document or a line.
 func (p *parser) step() error {
+	if strings.HasPrefix(strings.TrimLeft(p.rest, " \t"), "{") {
+		return p.readJSON()
+	}
 	raw := p.peek()
 	line := strings.TrimSpace(raw)
 	if strings.HasPrefix(line, "```") || strings.HasPrefix(line, "~~~") {
@@ -96,12 +99,10 @@ func (p *parser) step() error {
 	switch {
 	case line == "":
 		p.adjacent = false
-	case line[0] == '{':
-		return p.readJSON()
 	case yamlStart.MatchString(line):
 		return p.readYAML()
 	default:
-		if err := p.readLine(strings.Trim(line, "`")); err != nil {
+		if err := p.readLine(strings.TrimLeft(line, "`")); err != nil {
 			return fmt.Errorf("%w: %s", err, excerpt(line))
 		}
 	}
@@ -139,7 +140,7 @@ func (p *parser) readLine(line string) error {
 		p.endTable()
 		p.failure = fmt.Errorf("line %d: crictl failed: %s", p.line, excerpt(line))
 	case debris.MatchString(line), p.adjacent && !boundary.MatchString(line):
-		if rowErr != nil {
+		if rowErr != nil && (p.adjacent || strings.Contains(line, " ago ")) {
 			return fmt.Errorf("cannot read the row, as %w", rowErr)
 		}
 		return errors.New("this is a piece of a listing, or a form that is not read, such as -v or -q; give crictl's table, -o json or -o yaml unchanged")

@@ -81,7 +81,7 @@ func fromHeader(line string) (*table, error) {
 // returns nil for any other line.
 func fromRow(line string) *table {
 	cells := words(line)
-	if len(cells) > 1 && isAge(cells[1]) && len(cells) > 2 && !isState(sandboxes, cells[2]) {
+	if len(cells) > 2 && isAge(cells[1]) && !isState(sandboxes, cells[2]) {
 		cells = slices.Insert(cells, 1, "") // no image
 	}
 	layout := func(k kind, columns []string) *table {
@@ -92,8 +92,10 @@ func fromRow(line string) *table {
 	switch {
 	case len(cells) >= 6 && isAge(cells[2]) && isState(containers, cells[3]):
 		return layout(containers, layouts[containers])
-	case len(cells) >= 6 && isAge(cells[1]) && isState(sandboxes, cells[2]):
-		return newTable(sandboxes, layouts[sandboxes])
+	case len(cells) == 6 && isAge(cells[1]) && isState(sandboxes, cells[2]):
+		return newTable(sandboxes, layouts[sandboxes]) // RUNTIME may be empty in some rows.
+	case len(cells) > 6 && isAge(cells[1]) && isState(sandboxes, cells[2]):
+		return layout(sandboxes, layouts[sandboxes])
 	case len(cells) == 4 && percent.MatchString(cells[2]) && size.MatchString(cells[3]):
 		return layout(sandboxStats, layouts[sandboxStats])
 	case len(cells) >= 6 && percent.MatchString(cells[2]) && size.MatchString(cells[3]):

@@ -35,6 +35,9 @@ func clean(data string) (string, error) {
 			line = escapes.ReplaceAllString(line, "")
 		}
 		line = strings.TrimRight(line, " \t\n")
+		if text := strings.TrimRight(line, "`"); strings.Trim(text, " \t>") != "" { // A fence that lacks its own line.
+			line = text
+		}
 		for strings.HasPrefix(line, ">") { // A quotation in mail or Markdown.
 			line = strings.TrimPrefix(line[1:], " ")
 		}

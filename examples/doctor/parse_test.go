@@ -1,0 +1,233 @@
+package main
+
+import (
+	"encoding/binary"
+	"fmt"
+	"io"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+	"unicode/utf16"
+
+	"sigs.k8s.io/yaml"
+)
+
+func toYAML(t testing.TB, s string) string {
+	data, err := yaml.JSONToYAML([]byte(s))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return string(data) + "\n"
+}
+
+func toUTF16(s string, order binary.AppendByteOrder) string {
+	var out []byte
+	for _, unit := range utf16.Encode([]rune(s)) {
+		out = order.AppendUint16(out, unit)
+	}
+	return string(out)
+}
+
+func replace(pattern, with string) func(string) string {
+	re := regexp.MustCompile("(?m)" + pattern)
+	return func(s string) string { return re.ReplaceAllString(s, with) }
+}
+
+func between(before, after string) func(string) string {
+	return func(s string) string { return before + s + after }
+}
+
+var headless = replace(`\A.*\n`, "")
+
+// pastes are what happens to any output on its way into a bug report.
+var pastes = map[string]func(string) string{
+	"as it is":      between("", ""),
+	"prompts":       between("[root@node ~]# crictl ps -a | grep -e 'CREATED' -e app\n", "[root@node ~]# \n"),
+	"other prompts": between("me@node:~$ sudo crictl ps -a\n[sudo] password for me:\n", "PS C:\\Users\\me> \nsh-5.1# exit\n"),
+	"warnings": between(`WARN[0000] runtime connect using default endpoints: [unix:///run/crio/crio.sock]
+ERRO[0000] validate service connection: rpc error: code = Unavailable
+time="2025-01-03T10:00:00Z" level=warning msg="Config does not exist"
+E0103 10:00:00.000000    4242 remote_runtime.go:390] "failed" err="{}"
+`, "WARN[0001] done\n"),
+	"a warning in the middle": replace(`\A(.*\n.*\n)`, "${1}\x1b[33mWARN\x1b[0m[0000] slow\n"),
+	"a failure, then sudo":    between("$ crictl ps\nFATA[0000] permission denied\n$ sudo !!\n", ""),
+	"CRLF":                    replace(`\n`, "\r\n"),
+	"CR":                      replace(`\n`, "\r"),
+	"byte-order mark":         between("\ufeff", ""),
+	"UTF-16LE":                func(s string) string { return toUTF16("\ufeff"+s, binary.LittleEndian) },
+	"UTF-16BE":                func(s string) string { return toUTF16("\ufeff"+s, binary.BigEndian) },
+	"UTF-16 with no mark":     func(s string) string { return toUTF16(s, binary.LittleEndian) },
+	"Markdown":                between("### What happened?\nIt was created 2 days ago.\n<details>\n\n```console\n", "```\nAny idea?\n</details>\n"),
+	"a fence on its lines":    func(s string) string { return "```" + strings.TrimSpace(s) + "```" },
+	"quoted":                  replace(`^`, "> "),
+	"indented":                replace(`^`, "    "),
+	"double-spaced":           replace(`\n`, "\n\n"),
+	"no-break spaces":         replace(` `, "\u00a0"),
+	"no last newline":         strings.TrimSpace,
+	"a cleared screen":        between("\x1b]0;root@node\a\x1b[2J\x1b[H", ""),
+	"coloured by grep":        replace(`(app|web|unknown)`, "\x1b[01;31m\x1b[K$1\x1b[m\x1b[K"),
+	"twice":                   func(s string) string { return s + s },
+}
+
+var tablePastes = map[string]func(string) string{
+	"no header":          headless,
+	"grep -n":            func(s string) string { return replace(`^(.)`, "12:$1")(headless(s)) },
+	"single spaces":      replace(` +`, " "),
+	"tabs":               replace(`  +`, "\t"),
+	"rows left out":      replace(`\n`, "\n...\n"),
+	"a column we lack":   func(s string) string { return replace(`\A(.*)a b`, "${1}NODE NAME")(replace(`(.)$`, "$1    a b")(s)) },
+	"one, and no header": func(s string) string { return replace(`(.)$`, "$1    x")(headless(s)) },
+	"one in the middle": func(s string) string {
+		return replace(`^((CONTAINER|POD ID) +)x`, "${1}SIZE")(replace(`^(POD ID|\S+) `, "$1   x  ")(s))
+	},
+	"old header": replace(`^CONTAINER   `, "CONTAINER ID"),
+	"no image":   replace(`d6f46cbe9dcad|localhost/test:1`, ""),
+	"old states": func(s string) string {
+		return strings.NewReplacer("Running", "CONTAINER_RUNNING", "Exited", "CONTAINER_EXITED", " Ready", " SANDBOX_READY", "(default)", "").Replace(s)
+	},
+}
+
+var jsonPastes = map[string]func(string) string{
+	"fields we lack":  replace(`"(id|containers|items|stats)":`, `"future": {"id": [1, null]}, "$1":`),
+	"one line":        replace(`\n *`, ""),
+	"bare numbers":    replace(`"(\d{6,})"(,?)$`, "$1$2"),
+	"quoted attempts": replace(`"attempt": +(\d+)`, `"attempt": "$1"`),
+	"numbered states": strings.NewReplacer(`"CONTAINER_RUNNING"`, "1", `"CONTAINER_EXITED"`, "2", `"CONTAINER_UNKNOWN"`, "3", `"SANDBOX_READY"`, "0").Replace,
+}
+
+func TestPastedInputGivesTheSameFindings(t *testing.T) {
+	for file, want := range map[string]string{
+		"clock-step/ps":               "1 69f8 c4bb",
+		"unknown-zero-time/ps":        "2 e214; 2 efbd; 2 f54d",
+		"same-name-both-running/pods": "5 522a 7e3d",
+		"same-name-old-stopped/ps":    "",
+	} {
+		try := func(form, text string, pastes map[string]func(string) string) {
+			for name, paste := range pastes {
+				t.Run(file+"."+form+"/"+name, func(t *testing.T) { doctor(t, paste(text), "-").want(t, want) })
+			}
+		}
+		table, doc := capture(t, file+".txt"), capture(t, file+".json")
+		try("txt", table, pastes)
+		try("txt", table, tablePastes)
+		try("grep", headless(table), pastes)
+		try("json", doc, pastes)
+		try("json", doc, jsonPastes)
+		try("yaml", toYAML(t, doc), pastes)
+		try("yaml", toYAML(t, doc), map[string]func(string) string{
+			"fields we lack": between("---\napiVersion: v9\n", "next: token\n"),
+			"comments":       replace(`^-`, "# this one\n-"),
+			"indented items": replace(`^([- ])`, "  $1"),
+		})
+	}
+}
+
+func TestUnreadableInputIsNeverHealthy(t *testing.T) {
+	table, doc := capture(t, "clock-step/ps.txt"), capture(t, "clock-step/ps.json")
+	healthy := capture(t, "healthy/pods.txt")
+	for name, tt := range map[string]struct{ input, cause string }{
+		"nothing":            {"", "is empty"},
+		"prose":              {"It does not start.\n", "holds no output of crictl"},
+		"gzip":               {"\x1f\x8b\x08\x00\x00", "compressed"},
+		"half of UTF-16":     {toUTF16(table, binary.LittleEndian)[:101], "cut short"},
+		"crictl failed":      {healthy + "$ crictl ps -a\nFATA[0002] listing containers: EOF\n", `line 4: crictl failed: "FATA[0002] listing`},
+		"a long line":        {strings.Repeat("x", maxLine+1), "exceeds 64 KiB"},
+		"docker ps":          {"CONTAINER ID   IMAGE   COMMAND   CREATED   STATUS   PORTS   NAMES\n", "lacks crictl's STATE column"},
+		"no ATTEMPT column":  {"CONTAINER ID   CREATED   STATE   NAME\n", "lacks crictl's ATTEMPT column"},
+		"ps -q":              {healthy + "\n" + strings.Repeat("c4bb", 16), "such as -v or -q"},
+		"ps -v":              {healthy + "\nID: c4bb\nPodID: f271\n", "such as -v or -q"},
+		"wrapped rows":       {replace(`^(.{100})(.+)`, "$1\n$2")(table), "line 1"},
+		"wrapped, no header": {replace(`^(.{140})(.+)`, "$1\n$2")(headless(table)), "line 2: cannot read the row"},
+		"a Markdown table":   {healthy + "\n" + replace(`  +|^\b`, " | ")(headless(table)), "line 4"},
+		"a strange state":    {replace(`Exited`, "Paused")(table), "STATE is not one of crictl's"},
+		"the same, grepped":  {replace(`Exited`, "Paused")(headless(table)), "line 1"},
+		"a strange attempt":  {replace(` 1 `, " -1 ")(table), "ATTEMPT is not a number"},
+		"a date":             {replace(`About a minute ago`, "2025-01-03")(table), "CREATED is not an age"},
+		"a strange size":     {"CONTAINER  CPU %  MEM\nc1  0.00  lots\n", "MEM is not a size"},
+		"two moments":        {table + replace(`Running`, "Exited")(headless(table)), "two listings run together"},
+		"a cut POD ID":       {strings.TrimSuffix(replace(` +(app-guest|POD  ).*`, "")(table), "51f2\n"), "POD ID is cut short"},
+		"JSON cut short":     {doc[:len(doc)/2], "line 1: the JSON that starts here is cut short"},
+		"JSON with a gap":    {replace(`"imageId".*`, "...")(doc), "line 32: cannot read the JSON"},
+		"the end of JSON":    {healthy + "\n" + doc[strings.LastIndex(doc, `"id"`):], "piece of a listing"},
+		"JSON of inspect":    {`{"status": {}}`, `no list named "containers"`},
+		"JSON of kubectl":    {`{"items": [{"metadata": {"name": "web"}}]}`, `entry 1 of "items" lacks its "id"`},
+		"a null entry":       {`{"containers": [null]}`, `lacks its "id"`},
+		"a wrong type":       {`{"containers": 7}`, `"containers" cannot be this number`},
+		"no name":            {replace(`"app"`, `""`)(doc), `lacks its "name"`},
+		"no time":            {replace(`createdAt`, "created_at")(doc), `"createdAt"`},
+		"a wrong attempt":    {replace(`"attempt": +1`, `"attempt": -1`)(doc), `has the attempt "-1"`},
+		"a new state":        {replace(`_EXITED`, "_PAUSED")(doc), `has the state "CONTAINER_PAUSED"`},
+		"YAML cut short":     {replace(`  state: CONTAINER_RUNNING\n`, "")(toYAML(t, doc)), `line 1: entry 2 of "containers" lacks its "state"`},
+		"YAML with a gap":    {replace(`(_EXITED\n)`, "${1}and so on\n")(toYAML(t, doc)), "piece of a listing"},
+		"YAML with tabs":     {replace(`^  `, "\t")(toYAML(t, doc)), "cannot read the YAML"},
+		"a vast YAML item":   {"items:\n- id: " + strings.Repeat("x", maxYAMLItem), "exceeds 4 MiB"},
+	} {
+		t.Run(name, func(t *testing.T) { doctor(t, tt.input, "-").wantRefusal(t, tt.cause) })
+	}
+}
+
+// A cut at the end of an entry cannot be seen, so the cuts are inside the last.
+func TestCutInsideAnEntryIsNeverHealthy(t *testing.T) {
+	table, doc := capture(t, "clock-step/ps.txt"), capture(t, "clock-step/ps.json")
+	yamlDoc := toYAML(t, doc)
+	for text, last := range map[string]int{
+		table:           strings.Index(table, "69f8"),
+		headless(table): strings.Index(headless(table), "69f8"),
+		doc:             0,
+		yamlDoc:         strings.LastIndex(yamlDoc, "- annotations"),
+	} {
+		for end := last + 1; end < len(text); end += 1 + len(text)/500 {
+			if run([]string{"-"}, strings.NewReader(text[:end]), io.Discard, io.Discard) == 0 {
+				t.Fatalf("healthy:\n%s", text[:end])
+			}
+		}
+	}
+}
+
+func TestEmptyListingsAreHealthy(t *testing.T) {
+	for _, input := range []string{`{"containers": []}`, "containers: []\n", replace(`^[0-9a-f].*`, "")(capture(t, "healthy/ps.txt"))} {
+		doctor(t, input, "-").want(t, "")
+	}
+}
+
+func TestAges(t *testing.T) {
+	var last = -1.0
+	for _, cell := range []string{
+		"Less than a second", "1 second", "59 seconds", "About a minute", "2 minutes", "59 minutes", "About an hour",
+		"47 hours", "2 days", "13 days", "2 weeks", "8 weeks", "2 months", "24 months", "2 years", "57 years", "292 years",
+	} {
+		age, ok := parseAge(cell + " ago")
+		if !ok || age.Seconds() <= last {
+			t.Errorf("%q: got %v, %v", cell, age, ok)
+		}
+		last = age.Seconds()
+	}
+}
+
+// FuzzTable checks that whatever is read as a table loses no row, and that no
+// input panics or reaches the terminal raw.
+func FuzzTable(f *testing.F) {
+	for _, file := range []string{"clock-step/ps.txt", "unknown-zero-time/ps.txt", "same-name-both-running/pods.txt", "same-name-both-running/ps.txt"} {
+		f.Add(capture(f, file))
+		f.Add(headless(capture(f, file)))
+	}
+	f.Add("CONTAINER NAME CPU % MEM DISK INODES SWAP\nc1 app 0.00 196.6kB 20.48kB 8 0B\nweb s1 0.00 1MB\n```items:\n- {}\n{}")
+	f.Fuzz(func(t *testing.T, input string) {
+		var out strings.Builder
+		status := run([]string{"-"}, strings.NewReader(input), &out, &out)
+		wantPrintable(t, out.String())
+		if strings.HasPrefix(out.String(), "Healthy") != (status == 0) {
+			t.Fatalf("status %d:\n%s", status, &out)
+		}
+		// A whole row after any text is read or refused, never skipped.
+		if text, err := toUTF8(input + "\n\n"); err != nil || text != input+"\n\n" {
+			return
+		}
+		const id = "0123456789abc"
+		listings, err := parse(fmt.Sprintf("%s\n\n%s  image  2 hours ago  Unknown  app  0  fedcba9876543  web  default\n", input, id))
+		if err == nil && !slices.ContainsFunc(listings, func(l *listing) bool { return len(l.records) > 0 && l.table }) {
+			t.Fatal("the row was skipped")
+		}
+	})
+}
