@@ -45,7 +45,7 @@ func takes(t *testing.T, want time.Duration, f func()) {
 	wantEqual(t, "the time taken", time.Since(start).Truncate(time.Second), want)
 }
 
-// many counts 200 only in a full run, and always more than can be in flight.
+// many is more than the calls that can be in flight.
 func many() int {
 	if os.Getenv("CRIKIT_FULL") != "" {
 		return 200
@@ -253,14 +253,10 @@ func TestContextEndsABlockedWriteAndAuthentication(t *testing.T) {
 				})
 			}
 			takes(t, 0, func() { must(t, n.Close()) })
-		}, func(opts *cgroupsd.Options) {
-			dial := opts.Dial
-			opts.Dial = func(ctx context.Context, socket string) (net.Conn, error) {
-				c, err := dial(ctx, socket)
-				closed, cancel := context.WithCancel(context.Background())
-				return clogged{c, &full, closed, cancel}, err
-			}
-		})
+		}, wrapConn(func(c net.Conn) net.Conn {
+			closed, cancel := context.WithCancel(context.Background())
+			return clogged{c, &full, closed, cancel}
+		}))
 	}
 }
 

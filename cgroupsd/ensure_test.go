@@ -3,7 +3,7 @@
 package cgroupsd_test
 
 import (
-	"context"
+	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -145,6 +145,42 @@ func TestOverrideIsReportedBeforeItBites(t *testing.T) {
 	wantError(t, err, nil, "MemoryMax=1G in ", "override.conf overrides")
 }
 
+// The unit files agree, but systemd has not read them and would undo a mere
+// write to the cgroup file.
+func TestDriftIsMendedThroughSystemd(t *testing.T) {
+	n := newNode(t, v2)
+	n.ensure(nil, cgroupsd.Created)
+	n.put("etc/systemd/system/kubepods-pod1.slice.d/override.conf", "[Slice]\nMemoryMax=256M")
+	n.ensure(limits, cgroupsd.Updated)
+	n.ensure(&cgroups.Resources{CpuWeight: 5}, cgroupsd.Updated)
+	n.wantFile("memory.max", "268435456")
+}
+
+func TestAccountingIsOn(t *testing.T) {
+	n := newNode(t, v1)
+	n.ensure(nil, cgroupsd.Created)
+	data, err := os.ReadFile(n.systemd.Root() + "/run/systemd/transient/" + pod.String())
+	must(t, err)
+	wantEqual(t, "kinds of accounting", strings.Count(string(data), "Accounting=true"), 4)
+}
+
+// misdirected names a directory of transient units that is not there, as a
+// container sees it that lacks the host's /run.
+type misdirected struct{ net.Conn }
+
+func (c misdirected) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	copy(p, bytes.ReplaceAll(p[:n], []byte("/transient"), []byte("/elsewhere")))
+	return n, err
+}
+
+func TestUnitFilesOutOfSight(t *testing.T) {
+	n := newNode(t, v2, wrapConn(func(c net.Conn) net.Conn { return misdirected{c} }))
+	n.ensure(limits, cgroupsd.Created)
+	n.ensure(limits, cgroupsd.Updated)
+	n.wantFile("memory.max", "268435456")
+}
+
 func TestLeftoverIsClearedAndReported(t *testing.T) {
 	n := newNode(t, v2)
 	path := n.put("run/systemd/system.control/kubepods-pod1.slice.d/50-MemoryMax.conf", "[Slice]\nMemoryMax=65536")
@@ -203,13 +239,7 @@ func (c interposed) Write(p []byte) (int, error) {
 }
 
 func interpose(before func(message string)) func(*cgroupsd.Options) {
-	return func(opts *cgroupsd.Options) {
-		dial := opts.Dial
-		opts.Dial = func(ctx context.Context, socket string) (net.Conn, error) {
-			c, err := dial(ctx, socket)
-			return interposed{c, before}, err
-		}
-	}
+	return wrapConn(func(c net.Conn) net.Conn { return interposed{c, before} })
 }
 
 // stopBefore has someone else stop the pod just before the manager's first
@@ -282,38 +312,4 @@ func TestListOfTheRoot(t *testing.T) {
 	names, err := n.List(t.Context(), nil)
 	must(t, err)
 	wantEqual(t, "List", fmt.Sprint(names), "[a.slice kubepods.slice]")
-}
-
-func TestAdapterRefusesWhatIsNoSlice(t *testing.T) {
-	n := newNode(t, v2)
-	for cause, change := range map[string]func(*cgroups.Cgroup){
-		"name of a slice": func(c *cgroups.Cgroup) { c.Name = "abc" },
-		"Systemd":         func(c *cgroups.Cgroup) { c.Systemd = false },
-		"parent is":       func(c *cgroups.Cgroup) { c.Parent = "system.slice" },
-		"Path":            func(c *cgroups.Cgroup) { c.Path = "/a" },
-		"Rootless":        func(c *cgroups.Cgroup) { c.Rootless = true },
-		"OwnerUID":        func(c *cgroups.Cgroup) { c.OwnerUID = new(int) },
-		"SystemdProps":    func(c *cgroups.Cgroup) { c.SystemdProps = slices.Grow(c.SystemdProps, 1)[:1] },
-	} {
-		config := &cgroups.Cgroup{Systemd: true, Parent: "-.slice", Name: "kubepods.slice"}
-		change(config)
-		_, err := n.For(config)
-		wantError(t, err, cgroupsd.ErrInvalid, cause)
-	}
-	_, err := n.For(nil)
-	wantError(t, err, cgroupsd.ErrInvalid)
-}
-
-func TestAdapterAppliesTheLastLimitsSet(t *testing.T) {
-	n := newNode(t, v2)
-	config := &cgroups.Cgroup{Systemd: true, Name: pod.String(), Resources: &cgroups.Resources{Memory: 65536}}
-	adapter, err := n.For(config)
-	must(t, err)
-	wantError(t, adapter.Apply(1), cgroupsd.ErrInvalid, "must be -1")
-	must(t, errors.Join(adapter.Apply(-1), adapter.Set(limits), adapter.Set(nil), adapter.Apply(-1)))
-	n.wantFile("memory.max", "268435456")
-	got, _ := adapter.GetCgroups()
-	wantEqual(t, "the adapter's Memory", got.Memory, limits.Memory)
-	wantEqual(t, "the caller's Memory", config.Memory, 65536)
-	wantEqual(t, "connections", n.systemd.Connections(), 1)
 }

@@ -6,6 +6,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"net"
 	"os"
 	"path/filepath"
 	"strings"
@@ -52,6 +53,16 @@ func newNode(t *testing.T, v1 bool, adjust ...func(*cgroupsd.Options)) *node {
 	n.Manager = cgroupsd.New(opts)
 	t.Cleanup(func() { must(t, n.Close()) })
 	return n
+}
+
+func wrapConn(wrap func(net.Conn) net.Conn) func(*cgroupsd.Options) {
+	return func(opts *cgroupsd.Options) {
+		dial := opts.Dial
+		opts.Dial = func(ctx context.Context, socket string) (net.Conn, error) {
+			c, err := dial(ctx, socket)
+			return wrap(c), err
+		}
+	}
 }
 
 func must(t *testing.T, err error) {

@@ -82,7 +82,7 @@ func (s *Systemd) makeTransient(u *unit, properties []systemdapi.Property) *dbus
 	if !u.isSlice() && settings["Slice"] == "" {
 		settings["Slice"] = "system.slice"
 	}
-	if parent, ok := settings["Slice"]; ok && (!validUnit(parent) || filepath.Ext(parent) != ".slice") {
+	if parent, ok := settings["Slice"]; ok && (u.isSlice() || !validUnit(parent) || filepath.Ext(parent) != ".slice") {
 		return busError("InvalidArgs", "Invalid slice name %s.", parent)
 	}
 	text := "[Slice]\n"

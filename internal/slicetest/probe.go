@@ -173,7 +173,7 @@ func (p probe) startScope(properties ...systemdapi.Property) {
 func (p probe) reload() {
 	p.Helper()
 	p.must(p.call("Reload").Err)
-	// systemd rewrites cgroup files after its reply, and before any job.
+	// systemd rewrites cgroup files after its reply, and before the next job.
 	p.must(p.call("StartUnit", "contract.slice", "replace").Err)
 	p.awaitJob("contract.slice")
 }

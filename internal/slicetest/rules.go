@@ -98,6 +98,26 @@ var managerRules = []rule{
 		p.setProperties(systemdapi.NewProperty("TasksAccounting", true))
 		p.must(p.compare(files))
 	}},
+	{"LostCgroupComesBack", "Ensure restores the cgroup of an active slice, even with no limit to set", func(p probe) {
+		p.ensure(nil, cgroupsd.Created)
+		for _, hierarchy := range strings.Fields(hierarchiesV1) {
+			p.must(os.RemoveAll(p.dir(hierarchy)))
+		}
+		p.ensure(nil, cgroupsd.Updated)
+		p.wantFile("pids.max", "max")
+	}},
+	{"KubeletsInputs", "what the kubelet asks for its top slice is accepted", func(p probe) {
+		r := p.resources(`{"memory": 2000000000, "cpu_shares": 2048, "cpu_weight": 79, "cpu_quota": 500, "cpu_period": 100000,
+			"pids_limit": 4194304, "hugetlb_limit": [{"page_size": "2MB", "limit": 0}], "devices": [{"allow": true}]}`)
+		r.SkipFreezeOnSet = true
+		p.ensure(r, cgroupsd.Created)
+		p.wantBandwidth("1000", "100000")
+		if p.v2 {
+			p.update(&cgroups.Resources{Unified: map[string]string{"memory.min": "65536"}}, cgroupsd.Updated)
+			p.wantFile("memory.min", "65536")
+		}
+		p.ensure(r, cgroupsd.Unchanged)
+	}},
 	{"OnlyAskedLeftoversAreCleared", "only runtime drop-ins for the properties asked are cleared", func(p probe) {
 		p.setProperties(p.otherMemory(), systemdapi.NewProperty("TasksMax", uint64(7)))
 		p.ensure(&cgroups.Resources{Memory: 128 << 20}, cgroupsd.Created)

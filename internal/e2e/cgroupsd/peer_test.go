@@ -77,6 +77,10 @@ func randomResources(rng *rand.Rand) *cgroups.Resources {
 func TestFilesEqualThePeers(t *testing.T) {
 	m, ctx := newManager(t, cgroupsd.Options{}, "equal"), patient(t)
 	// Each has a parent of its own, so that neither enables controllers for the other.
+	// systemd disables cpu and cpuset again where no unit uses them, which
+	// leaves the peer without those files, and at times makes it fail.
+	anchor := &cgroups.Resources{SkipDevices: true, CpuWeight: 1, CpuShares: 2, CpusetCpus: "0"}
+	must(t, peerCreate(cgroupsd.Name{"equal", "theirs", "anchor"}, anchor))
 	errs := each(guest.Scale(200), 1, func(seed int) error {
 		r := randomResources(rand.New(rand.NewPCG(uint64(seed), 0)))
 		text, _ := json.Marshal(r)
@@ -93,7 +97,11 @@ func TestFilesEqualThePeers(t *testing.T) {
 		}
 		errs = append(errs, peerCreate(theirs, r))
 		for _, file := range limitFiles() {
-			if want := read(theirs, file); got[file] != want || strings.HasPrefix(want, "unreadable") {
+			want := read(theirs, file)
+			if file == "devices.list" {
+				want = "a *:* rwm" // systemd removes that cgroup at the peer's Set
+			}
+			if got[file] != want || strings.HasPrefix(want, "unreadable") {
 				errs = append(errs, fmt.Errorf("%s: ours %q, the peer's %q", file, got[file], want))
 			}
 		}
