@@ -28,12 +28,14 @@ func TestIndexChoosesOneUIDForEveryKind(t *testing.T) {
 			n.start(n.run("web", "u1", 1), "app", 1)
 		}, sandboxes: "s2", containers: "c2"},
 		{name: "both stopped: the later pod", script: func(n node) {
-			n.start(n.run("web", "u2", 0), "app", 7)
+			n.run("web", "u2", 0)
 			n.StepClock(time.Minute)
 			n.start(n.run("web", "u1", 0), "app", 0)
+			n.StepClock(time.Minute)
+			n.start("s1", "app", 7)
 			n.stop("s1")
 			n.stop("s2")
-		}, sandboxes: "s2", containers: "c2"},
+		}, sandboxes: "s2", containers: "c1"},
 		{name: "both running: the later pod, though the old one restarted since", script: func(n node) {
 			n.run("web", "u2", 0)
 			n.StepClock(time.Minute)
