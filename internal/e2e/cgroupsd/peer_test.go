@@ -75,15 +75,16 @@ func randomResources(rng *rand.Rand) *cgroups.Resources {
 }
 
 func TestFilesEqualThePeers(t *testing.T) {
-	m, ctx := newManager(t, cgroupsd.Options{}, "equal"), patient(t)
-	// Each has a parent of its own, so that neither enables controllers for the other.
+	m := newManager(t, cgroupsd.Options{}, "equal")
 	// systemd disables cpu and cpuset again where no unit uses them, which
 	// leaves the peer without those files, and at times makes it fail.
 	anchor := &cgroups.Resources{SkipDevices: true, CpuWeight: 1, CpuShares: 2, CpusetCpus: "0"}
 	must(t, peerCreate(cgroupsd.Name{"equal", "theirs", "anchor"}, anchor))
 	errs := each(guest.Scale(200), 1, func(seed int) error {
+		ctx := patient(t)
 		r := randomResources(rand.New(rand.NewPCG(uint64(seed), 0)))
 		text, _ := json.Marshal(r)
+		// Under different parents, neither enables controllers for the other.
 		ours := cgroupsd.Name{"equal", "ours", fmt.Sprint(seed)}
 		theirs := cgroupsd.Name{"equal", "theirs", fmt.Sprint(seed)}
 		_, err := m.Ensure(ctx, ours, r)
