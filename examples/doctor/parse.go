@@ -14,6 +14,8 @@ var (
 	gap = regexp.MustCompile(`^[-=.…\s]+$|^[\[(<](\.\.\.|…|snip)[\])>]$`)
 	// A shell prompt or a command, an HTML tag, or the name of a file from head.
 	boundary = regexp.MustCompile(`^(\[.*\]|PS .*|\S*@\S+( \S+)?|\S*) ?[$#%>❯](\s|$)|^#|^➜|\bcrictl\s|^<.*>$|^==> .* <==$`)
+	// A command that prints the IDs it was given.
+	echoes = regexp.MustCompile(`\bcrictl\s(.*\s)?(rm|stop|start)\s`)
 	// A line that holds a listing's data, though it could not be read as such.
 	debris = regexp.MustCompile(`(?i:\bago\W+(container_|sandbox_)?(created|running|exited|unknown|(not)?ready)\W+\S+\W+(\S+\W+)?\d+\b)|` +
 		`^\W*[0-9a-f]{13}([0-9a-f]{51})?([\s,;|]|$)|` +
@@ -30,6 +32,8 @@ type parser struct {
 	scrape   *scrape // likewise
 	// adjacent is set when the line above was the table's.
 	adjacent bool
+	// echoing is set from a command that matches echoes to the next command or listing.
+	echoing bool
 	// failure is crictl's own error, until a listing follows it.
 	failure error
 }
@@ -71,7 +75,7 @@ func (p *parser) advance(n int) {
 
 func (p *parser) add(l *listing) {
 	p.endTable()
-	p.listings, p.scrape, p.failure = append(p.listings, l), nil, nil
+	p.listings, p.scrape, p.failure, p.echoing = append(p.listings, l), nil, nil, false
 }
 
 func (p *parser) endTable() {
@@ -135,7 +139,7 @@ func (p *parser) readLine(line string) error {
 		return t.add(line)
 	}
 	switch {
-	case p.readSeries(line), gap.MatchString(line):
+	case p.readSeries(line), gap.MatchString(line), p.echoing && !strings.ContainsAny(line, " \t"):
 	case fatal.MatchString(line):
 		p.endTable()
 		p.failure = fmt.Errorf("line %d: crictl failed: %s", p.line, excerpt(line))
@@ -146,7 +150,7 @@ func (p *parser) readLine(line string) error {
 		return errors.New("this is a piece of a listing, or a form that is not read, such as -v or -q; give crictl's table, -o json or -o yaml unchanged")
 	case boundary.MatchString(line):
 		p.endTable()
-		p.scrape = nil
+		p.scrape, p.echoing = nil, echoes.MatchString(line)
 	}
 	return nil
 }
