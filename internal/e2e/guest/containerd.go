@@ -22,7 +22,12 @@ const Socket = "/run/containerd/containerd.sock"
 // hardware.
 const Patience = 2 * time.Minute
 
+// Under emulation a shim can miss the default time-outs of a few seconds, and
+// containerd then gives its sandbox up after a restart.
 const containerdConfig = `version = 2
+[timeouts]
+  "io.containerd.timeout.shim.load" = "2m"
+  "io.containerd.timeout.task.state" = "2m"
 [plugins."io.containerd.grpc.v1.cri"]
   sandbox_image = "` + pauseImage + `"
 [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
