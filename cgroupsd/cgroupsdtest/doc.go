@@ -1,7 +1,6 @@
 // Package cgroupsdtest has a fake systemd for unit tests of code that manages
-// slices, and the contract suite that the fake and real systemd both pass. It
-// needs no root, touches nothing outside a temporary directory, and builds only
-// on Linux.
+// slices. It passes the same contract tests as real systemd, needs no root,
+// touches nothing outside a temporary directory, and builds only on Linux.
 //
 //	systemd := cgroupsdtest.Start(t, cgroupsdtest.Options{})
 //	m := cgroupsd.New(systemd.ManagerOptions())

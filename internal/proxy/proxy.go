@@ -12,7 +12,9 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/credentials/insecure"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/crikit/crikit/internal/criserver"
 	"github.com/crikit/crikit/lifecycle/lifecyclecri"
 	"github.com/crikit/crikit/reservation/reservationcri"
 	"github.com/crikit/crikit/statskey/statskeycri"
@@ -77,7 +79,7 @@ func New(opts Options) (*Proxy, error) {
 		return nil, err
 	}
 	p := &Proxy{conn: conn, methods: runtimeMethods(), log: &onceLog{print: opts.Log}}
-	runtime := newRuntime(conn)
+	runtime := criserver.Forwarder{Client: runtimeapi.NewRuntimeServiceClient(conn)}
 	var errs [3]error
 	var stats *statskeycri.Interceptor
 	p.lifecycle, errs[0] = lifecyclecri.NewInterceptor(runtime, lifecyclecri.Options{

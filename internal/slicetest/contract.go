@@ -14,11 +14,16 @@ import (
 	"github.com/crikit/crikit/internal/systemdapi"
 )
 
-// Subject is documented in package slicetest.
+// Subject is a systemd to check. The suite works below contract.slice, writes
+// unit files for it and reloads systemd, so a real one must be a guest's.
 type Subject struct {
+	// Options reach it. Dial and CgroupRoot must be set, so that no test
+	// reaches the machine's own systemd by an oversight.
 	Options cgroupsd.Options
-	Root    string
-	Spawn   func(*testing.T) int
+	// Root is the directory that holds its /etc and /run.
+	Root string
+	// Spawn starts a process that ignores SIGTERM, and returns its PID.
+	Spawn func(*testing.T) int
 }
 
 // Peer is another way to create a slice with limits.

@@ -156,9 +156,6 @@ func (p probe) setProperties(properties ...systemdapi.Property) {
 // as soon as the scope is stopped.
 func (p probe) startScope(properties ...systemdapi.Property) {
 	p.Helper()
-	if p.subject.Spawn == nil {
-		p.Skip("the Subject has no Spawn")
-	}
 	if len(properties) == 0 {
 		properties = []systemdapi.Property{systemdapi.NewProperty("KillSignal", int32(9))}
 	}

@@ -2,11 +2,13 @@ package lifecycletest
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/reflect/protoregistry"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
 
@@ -27,26 +29,44 @@ func withListStreams(streams []grpc.StreamDesc, runtime runtimeapi.RuntimeServic
 	return out
 }
 
-func listStream[Req any, Resp proto.Message](name string, list func(context.Context, *Req) (Resp, error)) grpc.StreamDesc {
+func listStream[Req, Resp proto.Message](name string, list func(context.Context, Req) (Resp, error)) grpc.StreamDesc {
 	return grpc.StreamDesc{StreamName: name, ServerStreams: true, Handler: func(_ any, stream grpc.ServerStream) error {
-		req := new(Req)
-		if err := stream.RecvMsg(req); err != nil {
+		var req Req
+		received := newMessage(name+"Request", req)
+		if err := stream.RecvMsg(received.Interface()); err != nil {
+			return err
+		}
+		req, _ = req.ProtoReflect().New().Interface().(Req)
+		wire, err := proto.Marshal(received.Interface())
+		if err := errors.Join(err, proto.Unmarshal(wire, req)); err != nil {
 			return err
 		}
 		resp, err := list(stream.Context(), req)
 		if err != nil {
 			return err
 		}
-		all := resp.ProtoReflect()
-		field := all.Descriptor().Fields().ByNumber(protoreflect.FieldNumber(1))
-		items := all.Get(field).List()
+		items := resp.ProtoReflect().Get(itemsField(resp.ProtoReflect())).List()
 		for i := range items.Len() {
-			one := all.New()
-			one.Mutable(field).List().Append(items.Get(i))
+			one := newMessage(name+"Response", resp)
+			one.Mutable(itemsField(one)).List().Append(items.Get(i))
 			if err := stream.SendMsg(one.Interface()); err != nil {
 				return err
 			}
 		}
 		return nil
 	}}
+}
+
+// newMessage returns an empty CRI message of the named type, so that
+// interceptors see what a real server would show them. Where the cri-api in use
+// lacks the type, the message is of like's, which is the same on the wire.
+func newMessage(name string, like proto.Message) protoreflect.Message {
+	if typ, err := protoregistry.GlobalTypes.FindMessageByName(protoreflect.FullName("runtime.v1." + name)); err == nil {
+		return typ.New()
+	}
+	return like.ProtoReflect().New()
+}
+
+func itemsField(m protoreflect.Message) protoreflect.FieldDescriptor {
+	return m.Descriptor().Fields().ByNumber(1)
 }

@@ -25,8 +25,8 @@ type ServerOptions struct {
 	Stream []grpc.StreamServerInterceptor
 	// ListStreams answers StreamContainers and the four other streaming
 	// listings of cri-api v0.36 from the runtime's List methods, one item to a
-	// message. It works at any cri-api version: the messages are those of the
-	// List methods, which are the same on the wire.
+	// message. With an older cri-api the messages are those of the List
+	// methods, which are the same on the wire.
 	ListStreams bool
 }
 

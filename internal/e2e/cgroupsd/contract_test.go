@@ -10,8 +10,8 @@ import (
 	"github.com/crikit/crikit/internal/slicetest"
 )
 
-// TestContract runs the suite behind cgroupsdtest.Contract, and logs how the
-// peer fares from each prior state.
+// TestContract runs the suite that the fake passes, and logs how the peer fares
+// from each prior state.
 func TestContract(t *testing.T) {
 	guest.Require(t)
 	slicetest.Run(t, slicetest.Subject{

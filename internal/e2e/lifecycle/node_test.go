@@ -10,6 +10,7 @@ import (
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/crikit/crikit/internal/criserver"
 	"github.com/crikit/crikit/internal/e2e/guest"
 	"github.com/crikit/crikit/lifecycle"
 	"github.com/crikit/crikit/lifecycle/lifecyclecri"
@@ -117,7 +118,7 @@ func (n *node) wantStatusesToMatch(client runtimeapi.RuntimeServiceClient, histo
 // intercepted returns a client whose calls reach containerd through an
 // Interceptor.
 func (n *node) intercepted() runtimeapi.RuntimeServiceClient {
-	upstream := forwarder{client: n.runtime}
+	upstream := criserver.Forwarder{Client: n.runtime}
 	interceptor, err := lifecyclecri.NewInterceptor(upstream, lifecyclecri.Options{OnEvent: func(_ context.Context, e lifecyclecri.Event) {
 		n.Log(e)
 		if e.Kind == lifecyclecri.EventStopped {
@@ -129,30 +130,4 @@ func (n *node) intercepted() runtimeapi.RuntimeServiceClient {
 	var opts lifecycletest.ServerOptions
 	opts.Unary = append(opts.Unary, interceptor.UnaryServerInterceptor())
 	return lifecycletest.Start(n, upstream, opts).Client
-}
-
-// forwarder serves the calls that these tests make from a client.
-type forwarder struct {
-	runtimeapi.UnimplementedRuntimeServiceServer
-	client runtimeapi.RuntimeServiceClient
-}
-
-func (f forwarder) CreateContainer(ctx context.Context, req *runtimeapi.CreateContainerRequest) (*runtimeapi.CreateContainerResponse, error) {
-	return f.client.CreateContainer(ctx, req)
-}
-
-func (f forwarder) StopContainer(ctx context.Context, req *runtimeapi.StopContainerRequest) (*runtimeapi.StopContainerResponse, error) {
-	return f.client.StopContainer(ctx, req)
-}
-
-func (f forwarder) RemoveContainer(ctx context.Context, req *runtimeapi.RemoveContainerRequest) (*runtimeapi.RemoveContainerResponse, error) {
-	return f.client.RemoveContainer(ctx, req)
-}
-
-func (f forwarder) ListContainers(ctx context.Context, req *runtimeapi.ListContainersRequest) (*runtimeapi.ListContainersResponse, error) {
-	return f.client.ListContainers(ctx, req)
-}
-
-func (f forwarder) ContainerStatus(ctx context.Context, req *runtimeapi.ContainerStatusRequest) (*runtimeapi.ContainerStatusResponse, error) {
-	return f.client.ContainerStatus(ctx, req)
 }

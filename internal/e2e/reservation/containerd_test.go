@@ -16,6 +16,7 @@ import (
 	"google.golang.org/grpc/status"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/crikit/crikit/internal/criserver"
 	"github.com/crikit/crikit/internal/e2e/guest"
 	"github.com/crikit/crikit/reservation"
 	"github.com/crikit/crikit/reservation/reservationcri"
@@ -56,7 +57,7 @@ func TestFault1ExitedHolder(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	evicting := intercept(t, &forwarder{to: rt}, reservationcri.Options{Evict: true})
+	evicting := intercept(t, criserver.Forwarder{Client: rt}, reservationcri.Options{Evict: true})
 
 	// While it runs, it keeps its name.
 	reconcile()
@@ -89,7 +90,7 @@ func TestFault1ExitedHolder(t *testing.T) {
 
 	// The cure through the interceptor, which must be asked for.
 	stop(t, rt, third)
-	_, err = intercept(t, &forwarder{to: rt}, reservationcri.Options{}).CreateContainer(ctx, req)
+	_, err = intercept(t, criserver.Forwarder{Client: rt}, reservationcri.Options{}).CreateContainer(ctx, req)
 	if status.Code(err) != codes.AlreadyExists {
 		t.Fatalf("without Evict: got %v, want AlreadyExists", err)
 	}
@@ -145,7 +146,7 @@ func TestRetryJoinsTimedOutCreation(t *testing.T) {
 	defer signal("CONT")
 	var creations, joins atomic.Int32
 	stopped := make(chan struct{}, 1)
-	client := intercept(t, &forwarder{to: rt, beforeCreate: func() {
+	client := intercept(t, delayed{criserver.Forwarder{Client: rt}, func() {
 		if creations.Add(1) == 1 {
 			signal("STOP")
 			close(stopped)
@@ -193,7 +194,7 @@ func TestSandboxIsGivenAgainUntilStopped(t *testing.T) {
 	rt, ctx := guest.Containerd(t), t.Context()
 	pod := rt.RunPod(t, "sandbox-holder", "sandbox-holder-uid")
 	req := &runtimeapi.RunPodSandboxRequest{Config: pod.Config}
-	client := intercept(t, &forwarder{to: rt}, reservationcri.Options{Evict: true})
+	client := intercept(t, criserver.Forwarder{Client: rt}, reservationcri.Options{Evict: true})
 
 	if again, err := client.RunPodSandbox(ctx, req); err != nil || again.GetPodSandboxId() != pod.ID {
 		t.Fatalf("while it is ready: got %v, %v; want %s", again, err, pod.ID)

@@ -11,52 +11,26 @@ import (
 	"google.golang.org/grpc"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/crikit/crikit/internal/criserver"
 	"github.com/crikit/crikit/internal/e2e/guest"
 	"github.com/crikit/crikit/lifecycle/lifecycletest"
 	"github.com/crikit/crikit/reservation/reservationcri"
 )
 
-// forwarder serves the calls that the interceptor needs from containerd.
-type forwarder struct {
-	runtimeapi.UnimplementedRuntimeServiceServer
-	to           runtimeapi.RuntimeServiceClient
-	beforeCreate func()
+// delayed calls a function before it passes a creation on.
+type delayed struct {
+	criserver.Forwarder
+	before func()
 }
 
-func (f *forwarder) CreateContainer(ctx context.Context, req *runtimeapi.CreateContainerRequest) (*runtimeapi.CreateContainerResponse, error) {
-	if f.beforeCreate != nil {
-		f.beforeCreate()
-	}
-	return f.to.CreateContainer(ctx, req)
-}
-
-func (f *forwarder) RunPodSandbox(ctx context.Context, req *runtimeapi.RunPodSandboxRequest) (*runtimeapi.RunPodSandboxResponse, error) {
-	return f.to.RunPodSandbox(ctx, req)
-}
-
-func (f *forwarder) ListPodSandbox(ctx context.Context, req *runtimeapi.ListPodSandboxRequest) (*runtimeapi.ListPodSandboxResponse, error) {
-	return f.to.ListPodSandbox(ctx, req)
-}
-
-func (f *forwarder) ListContainers(ctx context.Context, req *runtimeapi.ListContainersRequest) (*runtimeapi.ListContainersResponse, error) {
-	return f.to.ListContainers(ctx, req)
-}
-
-func (f *forwarder) StopPodSandbox(ctx context.Context, req *runtimeapi.StopPodSandboxRequest) (*runtimeapi.StopPodSandboxResponse, error) {
-	return f.to.StopPodSandbox(ctx, req)
-}
-
-func (f *forwarder) RemovePodSandbox(ctx context.Context, req *runtimeapi.RemovePodSandboxRequest) (*runtimeapi.RemovePodSandboxResponse, error) {
-	return f.to.RemovePodSandbox(ctx, req)
-}
-
-func (f *forwarder) RemoveContainer(ctx context.Context, req *runtimeapi.RemoveContainerRequest) (*runtimeapi.RemoveContainerResponse, error) {
-	return f.to.RemoveContainer(ctx, req)
+func (d delayed) CreateContainer(ctx context.Context, req *runtimeapi.CreateContainerRequest) (*runtimeapi.CreateContainerResponse, error) {
+	d.before()
+	return d.Forwarder.CreateContainer(ctx, req)
 }
 
 // intercept returns a client that reaches containerd over gRPC, through the
 // interceptor and the forwarder.
-func intercept(t *testing.T, f *forwarder, opts reservationcri.Options) runtimeapi.RuntimeServiceClient {
+func intercept(t *testing.T, f runtimeapi.RuntimeServiceServer, opts reservationcri.Options) runtimeapi.RuntimeServiceClient {
 	t.Helper()
 	interceptor, err := reservationcri.NewInterceptor(f, opts)
 	if err != nil {

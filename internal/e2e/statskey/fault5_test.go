@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/crikit/crikit/internal/criserver"
 	"github.com/crikit/crikit/internal/e2e/guest"
 	"github.com/crikit/crikit/statskey"
 	"github.com/crikit/crikit/statskey/statskeycri"
@@ -82,7 +83,7 @@ func TestFault5(t *testing.T) {
 		t.Logf("500 without statskey; with it 200:\n%s", body)
 	}
 	intercepted := func() []*runtimeapi.ContainerStats {
-		interceptor, err := statskeycri.NewInterceptor(listings{rt}, statskeycri.Options{ListTimeout: guest.Patience})
+		interceptor, err := statskeycri.NewInterceptor(criserver.Forwarder{Client: rt}, statskeycri.Options{ListTimeout: guest.Patience})
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -109,15 +110,4 @@ func TestFault5(t *testing.T) {
 	if stats := intercepted(); len(stats) != 1 || stats[0].Attributes.Id != currentID {
 		t.Errorf("the interceptor left %v, want %s alone", stats, currentID)
 	}
-}
-
-// listings gives a client the shape of a server.
-type listings struct{ client *guest.Runtime }
-
-func (l listings) ListPodSandbox(ctx context.Context, req *runtimeapi.ListPodSandboxRequest) (*runtimeapi.ListPodSandboxResponse, error) {
-	return l.client.ListPodSandbox(ctx, req)
-}
-
-func (l listings) ListContainers(ctx context.Context, req *runtimeapi.ListContainersRequest) (*runtimeapi.ListContainersResponse, error) {
-	return l.client.ListContainers(ctx, req)
 }

@@ -5,57 +5,21 @@ import (
 	"fmt"
 	"time"
 
-	"google.golang.org/grpc"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/crikit/crikit/internal/criserver"
 )
-
-// runtime gives the interceptors their side calls, which have a server's shape.
-type runtime struct {
-	client runtimeapi.RuntimeServiceClient
-}
-
-func newRuntime(conn grpc.ClientConnInterface) runtime {
-	return runtime{runtimeapi.NewRuntimeServiceClient(conn)}
-}
-
-func (r runtime) ListPodSandbox(ctx context.Context, req *runtimeapi.ListPodSandboxRequest) (*runtimeapi.ListPodSandboxResponse, error) {
-	return r.client.ListPodSandbox(ctx, req)
-}
-
-func (r runtime) PodSandboxStatus(ctx context.Context, req *runtimeapi.PodSandboxStatusRequest) (*runtimeapi.PodSandboxStatusResponse, error) {
-	return r.client.PodSandboxStatus(ctx, req)
-}
-
-func (r runtime) StopPodSandbox(ctx context.Context, req *runtimeapi.StopPodSandboxRequest) (*runtimeapi.StopPodSandboxResponse, error) {
-	return r.client.StopPodSandbox(ctx, req)
-}
-
-func (r runtime) RemovePodSandbox(ctx context.Context, req *runtimeapi.RemovePodSandboxRequest) (*runtimeapi.RemovePodSandboxResponse, error) {
-	return r.client.RemovePodSandbox(ctx, req)
-}
-
-func (r runtime) ListContainers(ctx context.Context, req *runtimeapi.ListContainersRequest) (*runtimeapi.ListContainersResponse, error) {
-	return r.client.ListContainers(ctx, req)
-}
-
-func (r runtime) ContainerStatus(ctx context.Context, req *runtimeapi.ContainerStatusRequest) (*runtimeapi.ContainerStatusResponse, error) {
-	return r.client.ContainerStatus(ctx, req)
-}
-
-func (r runtime) StopContainer(ctx context.Context, req *runtimeapi.StopContainerRequest) (*runtimeapi.StopContainerResponse, error) {
-	return r.client.StopContainer(ctx, req)
-}
 
 // evictor is the runtime for the interceptor that evicts. It logs the status of
 // each container that it removes, since that is then on record nowhere else.
 type evictor struct {
-	runtime
+	criserver.Forwarder
 	log *onceLog
 }
 
 func (e evictor) RemoveContainer(ctx context.Context, req *runtimeapi.RemoveContainerRequest) (*runtimeapi.RemoveContainerResponse, error) {
 	lost := e.describe(ctx, req.ContainerId)
-	resp, err := e.client.RemoveContainer(ctx, req)
+	resp, err := e.Forwarder.RemoveContainer(ctx, req)
 	if err == nil {
 		e.log.line(lost)
 	}
@@ -71,7 +35,7 @@ func (e evictor) RemovePodSandbox(ctx context.Context, req *runtimeapi.RemovePod
 	for _, c := range listed.GetContainers() {
 		lost = append(lost, e.describe(ctx, c.Id))
 	}
-	resp, err := e.client.RemovePodSandbox(ctx, req)
+	resp, err := e.Forwarder.RemovePodSandbox(ctx, req)
 	if err == nil {
 		for _, line := range lost {
 			e.log.line(line)

@@ -1,0 +1,56 @@
+// Package criserver gives a CRI client the shape of a server, which is what the
+// interceptors make their own calls on.
+package criserver
+
+import (
+	"context"
+
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+)
+
+// Forwarder is a RuntimeServiceServer that passes to Client the calls that the
+// interceptors make or guard. The others are unimplemented.
+type Forwarder struct {
+	runtimeapi.UnimplementedRuntimeServiceServer
+	Client runtimeapi.RuntimeServiceClient
+}
+
+func (f Forwarder) RunPodSandbox(ctx context.Context, req *runtimeapi.RunPodSandboxRequest) (*runtimeapi.RunPodSandboxResponse, error) {
+	return f.Client.RunPodSandbox(ctx, req)
+}
+
+func (f Forwarder) ListPodSandbox(ctx context.Context, req *runtimeapi.ListPodSandboxRequest) (*runtimeapi.ListPodSandboxResponse, error) {
+	return f.Client.ListPodSandbox(ctx, req)
+}
+
+func (f Forwarder) PodSandboxStatus(ctx context.Context, req *runtimeapi.PodSandboxStatusRequest) (*runtimeapi.PodSandboxStatusResponse, error) {
+	return f.Client.PodSandboxStatus(ctx, req)
+}
+
+func (f Forwarder) StopPodSandbox(ctx context.Context, req *runtimeapi.StopPodSandboxRequest) (*runtimeapi.StopPodSandboxResponse, error) {
+	return f.Client.StopPodSandbox(ctx, req)
+}
+
+func (f Forwarder) RemovePodSandbox(ctx context.Context, req *runtimeapi.RemovePodSandboxRequest) (*runtimeapi.RemovePodSandboxResponse, error) {
+	return f.Client.RemovePodSandbox(ctx, req)
+}
+
+func (f Forwarder) ListContainers(ctx context.Context, req *runtimeapi.ListContainersRequest) (*runtimeapi.ListContainersResponse, error) {
+	return f.Client.ListContainers(ctx, req)
+}
+
+func (f Forwarder) ContainerStatus(ctx context.Context, req *runtimeapi.ContainerStatusRequest) (*runtimeapi.ContainerStatusResponse, error) {
+	return f.Client.ContainerStatus(ctx, req)
+}
+
+func (f Forwarder) CreateContainer(ctx context.Context, req *runtimeapi.CreateContainerRequest) (*runtimeapi.CreateContainerResponse, error) {
+	return f.Client.CreateContainer(ctx, req)
+}
+
+func (f Forwarder) StopContainer(ctx context.Context, req *runtimeapi.StopContainerRequest) (*runtimeapi.StopContainerResponse, error) {
+	return f.Client.StopContainer(ctx, req)
+}
+
+func (f Forwarder) RemoveContainer(ctx context.Context, req *runtimeapi.RemoveContainerRequest) (*runtimeapi.RemoveContainerResponse, error) {
+	return f.Client.RemoveContainer(ctx, req)
+}
