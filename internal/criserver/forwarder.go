@@ -15,42 +15,52 @@ type Forwarder struct {
 	Client runtimeapi.RuntimeServiceClient
 }
 
+// RunPodSandbox passes the call on.
 func (f Forwarder) RunPodSandbox(ctx context.Context, req *runtimeapi.RunPodSandboxRequest) (*runtimeapi.RunPodSandboxResponse, error) {
 	return f.Client.RunPodSandbox(ctx, req)
 }
 
+// ListPodSandbox passes the call on.
 func (f Forwarder) ListPodSandbox(ctx context.Context, req *runtimeapi.ListPodSandboxRequest) (*runtimeapi.ListPodSandboxResponse, error) {
 	return f.Client.ListPodSandbox(ctx, req)
 }
 
+// PodSandboxStatus passes the call on.
 func (f Forwarder) PodSandboxStatus(ctx context.Context, req *runtimeapi.PodSandboxStatusRequest) (*runtimeapi.PodSandboxStatusResponse, error) {
 	return f.Client.PodSandboxStatus(ctx, req)
 }
 
+// StopPodSandbox passes the call on.
 func (f Forwarder) StopPodSandbox(ctx context.Context, req *runtimeapi.StopPodSandboxRequest) (*runtimeapi.StopPodSandboxResponse, error) {
 	return f.Client.StopPodSandbox(ctx, req)
 }
 
+// RemovePodSandbox passes the call on.
 func (f Forwarder) RemovePodSandbox(ctx context.Context, req *runtimeapi.RemovePodSandboxRequest) (*runtimeapi.RemovePodSandboxResponse, error) {
 	return f.Client.RemovePodSandbox(ctx, req)
 }
 
+// ListContainers passes the call on.
 func (f Forwarder) ListContainers(ctx context.Context, req *runtimeapi.ListContainersRequest) (*runtimeapi.ListContainersResponse, error) {
 	return f.Client.ListContainers(ctx, req)
 }
 
+// ContainerStatus passes the call on.
 func (f Forwarder) ContainerStatus(ctx context.Context, req *runtimeapi.ContainerStatusRequest) (*runtimeapi.ContainerStatusResponse, error) {
 	return f.Client.ContainerStatus(ctx, req)
 }
 
+// CreateContainer passes the call on.
 func (f Forwarder) CreateContainer(ctx context.Context, req *runtimeapi.CreateContainerRequest) (*runtimeapi.CreateContainerResponse, error) {
 	return f.Client.CreateContainer(ctx, req)
 }
 
+// StopContainer passes the call on.
 func (f Forwarder) StopContainer(ctx context.Context, req *runtimeapi.StopContainerRequest) (*runtimeapi.StopContainerResponse, error) {
 	return f.Client.StopContainer(ctx, req)
 }
 
+// RemoveContainer passes the call on.
 func (f Forwarder) RemoveContainer(ctx context.Context, req *runtimeapi.RemoveContainerRequest) (*runtimeapi.RemoveContainerResponse, error) {
 	return f.Client.RemoveContainer(ctx, req)
 }
