@@ -30,10 +30,8 @@ cat >/dev/null
 printf '{"cniVersion":"0.3.1","interfaces":[{"name":"%s"}],"ips":[{"version":"4","address":"192.0.2.2/24","interface":0}]}' "$CNI_IFNAME"
 `
 
+// It takes several minutes, so internal/e2e/run runs it only with -critest.
 func TestCritestGivesTheSameResultsThroughTheProxy(t *testing.T) {
-	if os.Getenv("CRIKIT_CRITEST") == "" {
-		t.Skip("takes several minutes: use internal/e2e/run -critest")
-	}
 	containerd := guest.Containerd(t)
 	for _, dir := range []string{"/opt/cni/bin", "/usr/lib/cni"} { // the second is Debian's
 		write(t, dir+"/loopback", cniPlugin, 0o755)
@@ -41,7 +39,8 @@ func TestCritestGivesTheSameResultsThroughTheProxy(t *testing.T) {
 	const network = "/etc/cni/net.d/critest.conf"
 	write(t, network, `{"cniVersion":"0.3.1","name":"critest","type":"loopback"}`, 0o644)
 	t.Cleanup(func() { guest.Run(t, "rm", network) })
-	guest.Run(t, "ctr", "-n", "k8s.io", "images", "tag", guest.Image, "registry.k8s.io/e2e-test-images/busybox:1.29-2")
+	images := filepath.Join(t.TempDir(), "images.yaml")
+	write(t, images, "defaultTestContainerImage: "+guest.Image+"\n", 0o644)
 	containerd.Restart(t, nil)
 	guest.Eventually(t, "containerd to load the network", guest.Patience, func() bool {
 		resp, _ := containerd.Status(t.Context(), &runtimeapi.StatusRequest{})
@@ -54,8 +53,8 @@ func TestCritestGivesTheSameResultsThroughTheProxy(t *testing.T) {
 
 	var direct, proxied map[string]string
 	var both sync.WaitGroup
-	both.Go(func() { direct = critest(t, guest.Socket) })
-	both.Go(func() { proxied = critest(t, proxySocket) })
+	both.Go(func() { direct = critest(t, guest.Socket, images) })
+	both.Go(func() { proxied = critest(t, proxySocket, images) })
 	both.Wait()
 
 	counts := map[string]int{}
@@ -71,10 +70,10 @@ func TestCritestGivesTheSameResultsThroughTheProxy(t *testing.T) {
 }
 
 // critest returns the state of each spec, such as "passed".
-func critest(t *testing.T, socket string) map[string]string {
+func critest(t *testing.T, socket, images string) map[string]string {
 	report, endpoint := filepath.Join(t.TempDir(), "report.json"), "unix://"+socket
 	// The exit status says only that some spec failed.
-	out, _ := exec.Command("critest", "-runtime-endpoint", endpoint, "-image-endpoint", endpoint,
+	out, _ := exec.Command("critest", "-runtime-endpoint", endpoint, "-image-endpoint", endpoint, "-test-images-file", images,
 		"-ginkgo.skip", needRegistry, "-ginkgo.timeout", "11m", "-ginkgo.json-report", report).CombinedOutput()
 	var suites []struct {
 		SpecialSuiteFailureReasons []string
