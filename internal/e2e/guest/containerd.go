@@ -36,6 +36,20 @@ const containerdConfig = `version = 2
   SystemdCgroup = true
 `
 
+// shimPath hides the real shim. Debian's containerd ignores runtime_path.
+const shimPath = "/usr/local/sbin/containerd-shim-runc-v2"
+
+// shim gives each container a shim of its own. containerd 1.6 allows 100 ms to
+// reach a pod's shared one, and then starts a second on the same socket. After
+// its next restart it finds no sandbox there, and the kubelet restarts the pod.
+const shim = `#!/bin/sh
+case "$*" in *" start")
+	sed -i "s|\"annotations\":{|&\"io.containerd.runc.v2.group\":\"${PWD##*/}\",|" config.json
+esac
+PATH=/usr/local/bin:/usr/sbin:/usr/bin
+exec containerd-shim-runc-v2 "$@"
+`
+
 // Runtime is a CRI client. Its own methods fail the test on an error.
 type Runtime struct {
 	runtimeapi.RuntimeServiceClient
@@ -50,6 +64,8 @@ func Containerd(t testing.TB) *Runtime {
 	const prepared = "/run/crikit-containerd"
 	if _, err := os.Stat(prepared); err != nil {
 		writeFile(t, "/etc/containerd/config.toml", containerdConfig)
+		Run(t, "install", "-D", "/dev/null", shimPath)
+		writeFile(t, shimPath, shim)
 		writeFile(t, "/etc/crictl.yaml", "runtime-endpoint: unix://"+Socket+"\ntimeout: 60\n")
 		Run(t, "systemctl", "start", "containerd")
 		importImage(t)
