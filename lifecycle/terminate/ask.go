@@ -5,6 +5,8 @@ import (
 	"errors"
 	"os"
 	"time"
+
+	"github.com/crikit/crikit/internal/proc"
 )
 
 // ask delivers the stop signal: once, again if the kernel discarded it, and
@@ -36,7 +38,7 @@ func (s *stop) ask(ctx context.Context, over <-chan struct{}) {
 			d.verdict = received // If it was not, the repeat makes up for it.
 		}
 		if d.verdict == unsettled {
-			if status, ok = s.watch(ctx, over, d, sent); !ok {
+			if status, ok = s.watch(ctx, over, d); !ok {
 				return
 			}
 		}
@@ -66,11 +68,11 @@ func (s *stop) send(ctx context.Context, over <-chan struct{}) (before Status, o
 }
 
 // watch polls until the delivery is settled, and returns the last status.
-func (s *stop) watch(ctx context.Context, over <-chan struct{}, d *delivery, sent time.Time) (status Status, ok bool) {
-	s.polled.Add(1)
-	defer s.polled.Add(-1)
+func (s *stop) watch(ctx context.Context, over <-chan struct{}, d *delivery) (status Status, ok bool) {
+	leave := s.pacer.Join()
+	defer leave()
 	for d.verdict == unsettled {
-		if !sleep(over, d.nextPoll(time.Since(sent), s.polled.Load())) {
+		if !sleep(over, s.pacer.Interval()) {
 			return status, false
 		}
 		status = s.poll(ctx, d)
@@ -83,7 +85,7 @@ func (s *stop) poll(ctx context.Context, d *delivery) Status {
 		return Status{}
 	}
 	status, err := s.inspect(ctx, s.Signal)
-	if !outOfFiles(err) {
+	if !proc.OutOfFiles(err) {
 		d.observe(status)
 	}
 	return status

@@ -1,20 +1,11 @@
 package terminate
 
-import "time"
+import "github.com/crikit/crikit/internal/proc"
 
-const (
-	// pollInterval is the least time between two polls of a process.
-	pollInterval = 25 * time.Millisecond
-
-	// pollShare is what each process that is being polled adds to the interval,
-	// which keeps a Terminator to 333 polls a second however many there are.
-	pollShare = 3 * time.Millisecond
-
-	// steadyPolls is how many polls in a row must find a signal blocked before
-	// the process is taken to read it from a signalfd or in another thread.
-	// Shells and C libraries block it for a moment around every fork.
-	steadyPolls = 10
-)
+// steadyPolls is how many polls in a row must find a signal blocked before
+// the process is taken to read it from a signalfd or in another thread.
+// Shells and C libraries block it for a moment around every fork.
+const steadyPolls = 10
 
 type verdict int
 
@@ -57,7 +48,7 @@ func (d *delivery) observe(s Status) {
 		d.blocked++
 	}
 
-	sleptThrough := s.sigwait != "" && s.sigwait == d.before.sigwait && !s.Pending
+	sleptThrough := proc.SameSigwait(s, d.before) && !s.Pending
 	switch {
 	case sleptThrough:
 		// The signal would have woken it, so it waits for others.
@@ -105,14 +96,4 @@ func (d *delivery) settle(s Status, lost bool) {
 	default:
 		d.verdict = undecided
 	}
-}
-
-// nextPoll spaces the polls out as the wait grows, so that an hour takes about
-// 3,300 of them and that makes a re-send late by 0.2% of the wait at most.
-func (d *delivery) nextPoll(waited time.Duration, polled int64) time.Duration {
-	backoff := waited / 500
-	if d.blocked > 0 && d.blocked < steadyPolls {
-		backoff /= steadyPolls
-	}
-	return max(pollInterval, backoff, time.Duration(polled)*pollShare)
 }

@@ -3,18 +3,22 @@ package terminate
 import (
 	"strings"
 	"testing"
+
+	"github.com/crikit/crikit/internal/proc"
 )
 
 func TestDelivery(t *testing.T) {
+	frozen := proc.InSigwait("1")
+	frozen.Pending, frozen.Frozen = true, true
 	polls := map[rune]Status{
 		'?': {},
 		'd': {Disposition: Default},
 		'c': {Disposition: Caught},
 		'C': {Disposition: Caught, Pending: true},
 		'w': {Disposition: Awaited},
-		'1': {Disposition: Awaited, sigwait: "1"},
-		'2': {Disposition: Awaited, sigwait: "2"},
-		'F': {Disposition: Awaited, sigwait: "1", Pending: true, Frozen: true},
+		'1': proc.InSigwait("1"),
+		'2': proc.InSigwait("2"),
+		'F': frozen,
 		'b': {Disposition: Blocked},
 		'B': {Disposition: Blocked, Pending: true},
 		'v': {Disposition: Blocked, Uninterruptible: true},

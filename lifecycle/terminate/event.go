@@ -56,7 +56,7 @@ func (e Event) String() string {
 	case EventFailed:
 		text = fmt.Sprintf("stop container %q", e.ID)
 	}
-	if e.Status.known() {
+	if known(e.Status) {
 		text += " (" + e.Status.String() + ")"
 	}
 	if e.Err != nil {

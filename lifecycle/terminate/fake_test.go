@@ -11,6 +11,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/crikit/crikit/internal/proc"
 )
 
 // fake is a process on a synctest clock, with the kernel's rules for signals.
@@ -70,7 +72,7 @@ func (f *fake) Signal(ctx context.Context, sig Signal) error {
 		}
 	case d == Blocked, f.status.Frozen:
 		f.status.Pending = true
-	case d == Awaited && f.status.sigwait != "": // for another signal
+	case d == Awaited && proc.SameSigwait(f.status, f.status): // for another signal
 	case d == Caught, d == Awaited:
 		if f.seen++; f.seen == f.exitOn {
 			close(f.exited)

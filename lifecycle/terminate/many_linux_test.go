@@ -11,6 +11,9 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/crikit/crikit/internal/proc"
+	"github.com/crikit/crikit/internal/testing/pid1"
 )
 
 // shells starts n stopped shells, which outlive SIGTERM and cost no CPU time.
@@ -67,11 +70,13 @@ func limitFiles(t *testing.T, n uint64) {
 func TestMoreStopsThanFileDescriptors(t *testing.T) {
 	all := shells(t, 80, ":")
 	limitFiles(t, 48)
-	// As waits do that come first, these take all the pidfds that they can.
-	for _, p := range all {
-		if pidfd, _ := p.open(); pidfd != nil {
-			defer pidfd.Close()
+	// As waits do that come first, these take half of the descriptors.
+	for range 24 {
+		f, err := os.Open(os.DevNull)
+		if err != nil {
+			t.Fatal(err)
 		}
+		defer f.Close()
 	}
 
 	var sent atomic.Int64
@@ -94,13 +99,13 @@ func TestMoreStopsThanFileDescriptors(t *testing.T) {
 }
 
 func TestProcessIsFoundWithNoFileDescriptorLeft(t *testing.T) {
-	known := shells(t, 1, ":")[0]
+	child, known := start(t, pid1.Program{})
 	limitFiles(t, 0)
-	p, err := FindProcess(known.pid, known.start)
+	p, err := FindProcess(child.PID(), known.StartTime())
 	if err != nil {
 		t.Fatal(err)
 	}
-	if err := p.Signal(t.Context(), SIGKILL); !outOfFiles(err) || errors.Is(err, os.ErrProcessDone) {
+	if err := p.Signal(t.Context(), SIGKILL); !proc.OutOfFiles(err) || errors.Is(err, os.ErrProcessDone) {
 		t.Errorf("Signal = %v, want a lack of files", err)
 	}
 }

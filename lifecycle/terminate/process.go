@@ -2,10 +2,8 @@ package terminate
 
 import (
 	"context"
-	"strings"
-	"time"
 
-	"github.com/crikit/crikit/internal/enum"
+	"github.com/crikit/crikit/internal/proc"
 )
 
 // Process is a container's first process, as the host reaches it. Its methods
@@ -29,78 +27,37 @@ type Inspector interface {
 	Inspect(ctx context.Context, sig Signal) (Status, error)
 }
 
-// Status is what is known of a process and one signal. Its zero value says that
-// nothing is.
-type Status struct {
-	// Disposition is what becomes of the signal if it is sent now.
-	Disposition Disposition
-	// Pending is set if the signal was sent and has not been taken yet.
-	Pending bool
+// LocalProcess is a Linux process of this machine, known by its PID and its
+// start time. It keeps no file open between calls, so it needs no closing, and a
+// stop can go on using it after its caller has left. A *LocalProcess is an
+// [Inspector], and has these methods:
+//
+//	Signal(ctx context.Context, sig Signal) error
+//	Wait(ctx context.Context) error
+//	Inspect(ctx context.Context, sig Signal) (Status, error)
+//	StartTime() uint64
+//
+// Signal sends to the process alone, and Inspect reads /proc and /sys/fs/cgroup.
+// Both return [os.ErrProcessDone] if the process has exited. Wait returns nil once
+// all its threads have exited; it does not reap the process, which need not be
+// the caller's child. StartTime is to be stored for a later [FindProcess] in the
+// same boot, and is never 0.
+//
+// Each call takes a pidfd and then checks the start time, so it never reaches a
+// process that has since been given the PID. Without pidfds (before Linux 5.3,
+// under a seccomp filter, or with half of the file descriptors taken) Wait polls
+// /proc, and Signal calls kill(2) straight after the check, which leaves a gap of
+// microseconds.
+type LocalProcess = proc.LocalProcess
 
-	// Stopped is set if job control or a debugger holds the process.
-	Stopped bool
-	// Frozen is set if its cgroup is frozen.
-	Frozen bool
-	// Uninterruptible is set if it sleeps in the kernel, out of a signal's reach.
-	Uninterruptible bool
-	// Running is set if it was seen on a CPU, or waiting for one.
-	Running bool
-
-	// Age is the time since it started, on a clock that is never stepped. Zero
-	// means unknown.
-	Age time.Duration
-
-	// sigwait tells one sleep in sigwait from the next. It is empty if unknown.
-	sigwait string
-}
-
-// known reports whether String has anything to say.
-func (s Status) known() bool { return s.String() != Unknown.String() }
-
-// String lists what is known, as in "caught, pending, frozen". It leaves out
-// Running and Age, which change from one moment to the next.
-func (s Status) String() string {
-	words := []string{s.Disposition.String()}
-	add := func(set bool, word string) {
-		if set {
-			words = append(words, word)
-		}
-	}
-	add(s.Pending, "pending")
-	add(s.Stopped, "stopped")
-	add(s.Frozen, "frozen")
-	add(s.Uninterruptible, "uninterruptible")
-	return strings.Join(words, ", ")
-}
-
-// Disposition is what a process does with a signal.
-type Disposition int
-
-const (
-	// Unknown is the disposition of a process that could not be inspected.
-	Unknown Disposition = iota
-	// Default means that the kernel's default action applies.
-	Default
-	// Caught means that a handler is installed.
-	Caught
-	// Awaited means that the process is in sigwait or sigtimedwait, though
-	// perhaps for other signals.
-	Awaited
-	// Blocked means that the signal has no handler and stays pending, perhaps
-	// to be read from a signalfd.
-	Blocked
-	// Ignored means that the process has asked for the signal to be dropped.
-	Ignored
-	// Discarded means that the kernel drops the signal: the process has no
-	// handler and is not in sigwait, and either it is PID 1 of its namespace or
-	// the signal is ignored by default, as SIGWINCH is.
-	Discarded
-	// NoHandler means that the signal is dropped unless the process is in
-	// sigwait, and that /proc does not show whether it is.
-	NoHandler
-)
-
-// String returns the disposition in lower case.
-func (d Disposition) String() string {
-	return enum.NameOrUnknown(d, "", "default action", "caught", "awaited", "blocked", "ignored", "discarded", "no handler")
+// FindProcess returns the process with a PID, in the caller's PID namespace,
+// and a start time: field 22 of /proc/PID/stat, which runc and CRI-O record.
+// A start time of 0 takes whichever process has the PID now, which is safe only
+// while the caller knows that the container's process has not been reaped.
+//
+// If there is no such process, the result is one that has exited. A PID of 1 or
+// less is [ErrInvalid]. On other systems than Linux the error is
+// [errors.ErrUnsupported].
+func FindProcess(pid int, startTime uint64) (*LocalProcess, error) {
+	return proc.FindProcess(pid, startTime)
 }

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/crikit/crikit/internal/proc"
 	"github.com/crikit/crikit/internal/testing/pid1"
 )
 
@@ -44,7 +45,7 @@ func race(t *testing.T, delay, headStart time.Duration) (last EventKind, seen in
 	case <-undecided:
 	case <-stopped:
 	}
-	time.Sleep(pollInterval + pollInterval/2) // time for a second to be sent
+	time.Sleep(proc.MinInterval + proc.MinInterval/2) // time for a second to be sent
 	terminator.Close()
 	<-stopped
 	child.Release()

@@ -9,6 +9,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/crikit/crikit/internal/proc"
 )
 
 const ms = time.Millisecond
@@ -70,9 +72,10 @@ func TestHandlerThatAppearsAsTheSignalIsSentIsReportedAndNotSignalledAgain(t *te
 
 func TestSignalDuringASigwaitForAnother(t *testing.T) {
 	simulate(t, Awaited, func(_ *testing.T, f *fake) {
-		f.exitOn, f.status.sigwait = 1, "first"
+		f.exitOn = 1
+		f.set(proc.InSigwait("first"))
 		for i, sigwait := range []string{"second", "third"} {
-			time.AfterFunc(time.Duration(i)*time.Second+990*ms, func() { f.set(Status{Disposition: Awaited, sigwait: sigwait}) })
+			time.AfterFunc(time.Duration(i)*time.Second+990*ms, func() { f.set(proc.InSigwait(sigwait)) })
 		}
 		f.becomeAt(2990*ms, Caught)
 		f.stop(f.terminator(Options{}), time.Minute, "exited at 3s")
@@ -120,7 +123,7 @@ func TestLackOfFilesLosesNoSignal(t *testing.T) {
 	}
 }
 
-func TestManyStopsShare333PollsASecond(t *testing.T) {
+func TestManyStopsShare300PollsASecond(t *testing.T) {
 	simulate(t, Discarded, func(t *testing.T, f *fake) {
 		terminator := f.terminator(Options{})
 		for i := range 110 {
@@ -128,8 +131,8 @@ func TestManyStopsShare333PollsASecond(t *testing.T) {
 		}
 		time.Sleep(5 * time.Second)
 		terminator.Close()
-		if atTheSignal := 2 * 110; f.polls-atTheSignal > 1800 {
-			t.Errorf("%d polls in 5 s, want about 1,670", f.polls-atTheSignal)
+		if atTheSignal := 2 * 110; f.polls-atTheSignal > 1650 {
+			t.Errorf("%d polls in 5 s, want about 1,500", f.polls-atTheSignal)
 		}
 	})
 }
@@ -200,10 +203,10 @@ func TestRepeat(t *testing.T) {
 	}
 }
 
-func TestAnHourOfGraceTakesFewPolls(t *testing.T) {
-	for d, most := range map[Disposition]int{Discarded: 3700, Ignored: 3700, Awaited: 3700, Blocked: 400, Caught: 400} {
+func TestPollingKeepsItsPaceAndEndsWithTheDoubt(t *testing.T) {
+	for d, most := range map[Disposition]int{Discarded: 2410, Ignored: 2410, Awaited: 2410, Blocked: 20, Caught: 10} {
 		simulate(t, d, func(t *testing.T, f *fake) {
-			f.stop(f.terminator(Options{}), time.Hour, "killed at 1h0m0s")
+			f.stop(f.terminator(Options{}), time.Minute, "killed at 1m0s")
 			if f.polls > most {
 				t.Errorf("%v: %d polls, stall reports included; want %d at most", d, f.polls, most)
 			}

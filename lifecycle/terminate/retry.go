@@ -1,9 +1,9 @@
 package terminate
 
 import (
-	"errors"
-	"syscall"
 	"time"
+
+	"github.com/crikit/crikit/internal/proc"
 )
 
 // A failed call is tried again after firstRetry, doubling to lastRetry.
@@ -14,15 +14,11 @@ type backoff struct{ delay time.Duration }
 // after returns the time to wait after a failure. It does not grow while file
 // descriptors are lacking, since one may be free for only a moment of the grace.
 func (b *backoff) after(err error) time.Duration {
-	if outOfFiles(err) {
+	if proc.OutOfFiles(err) {
 		return firstRetry
 	}
 	b.delay = min(max(2*b.delay, firstRetry), lastRetry)
 	return b.delay
-}
-
-func outOfFiles(err error) bool {
-	return errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE)
 }
 
 // sleep waits for d, and reports whether over is still open.

@@ -8,6 +8,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/crikit/crikit/internal/proc"
 )
 
 const (
@@ -24,8 +26,8 @@ const (
 // stop is the one stop of a container, which all its callers share.
 type stop struct {
 	Request
-	opts   Options
-	polled *atomic.Int64 // the Terminator's
+	opts  Options
+	pacer *proc.Pacer // the Terminator's
 
 	deadline time.Time // guarded by Terminator.mu
 	graceEnd *time.Timer
@@ -95,7 +97,7 @@ func (s *stop) run(ctx context.Context) (Outcome, error) {
 // wait is the only judge of whether the process has exited.
 func (s *stop) wait(ctx context.Context) error {
 	for retry := (backoff{}); ; {
-		err := s.Process.Wait(ctx)
+		err := s.waitOnce(ctx)
 		if err == nil {
 			return nil
 		}
@@ -104,6 +106,14 @@ func (s *stop) wait(ctx context.Context) error {
 			return context.Cause(ctx)
 		}
 	}
+}
+
+func (s *stop) waitOnce(ctx context.Context) error {
+	if local, ok := s.Process.(*LocalProcess); ok {
+		// Without a pidfd it polls, and those polls count with the Terminator's others.
+		return proc.Wait(ctx, local, s.pacer)
+	}
+	return s.Process.Wait(ctx)
 }
 
 // beforeKill runs the host's hook, and returns when it does or its time is up.
@@ -195,7 +205,7 @@ func (s *stop) inspect(ctx context.Context, sig Signal) (Status, error) {
 		if err == nil {
 			return status, nil
 		}
-		if !outOfFiles(err) || !sleep(ctx.Done(), pollInterval) {
+		if !proc.OutOfFiles(err) || !sleep(ctx.Done(), s.pacer.Interval()) {
 			return Status{}, err
 		}
 	}
@@ -212,7 +222,7 @@ func (s *stop) explain(ctx context.Context) error {
 		return fmt.Errorf("%w, after: %w (%v)", ctx.Err(), *failure, status)
 	case failure != nil:
 		return fmt.Errorf("%w, after: %w", ctx.Err(), *failure)
-	case status.known():
+	case known(status):
 		return fmt.Errorf("%w: still alive after %v (%v)", ctx.Err(), sig, status)
 	}
 	return ctx.Err()
@@ -225,7 +235,7 @@ func (s *stop) fail(ctx context.Context, sig Signal, err error) {
 		return
 	}
 	previous := s.failure.Swap(&err)
-	if repeated := outOfFiles(err) && previous != nil && outOfFiles(*previous); !repeated {
+	if repeated := proc.OutOfFiles(err) && previous != nil && proc.OutOfFiles(*previous); !repeated {
 		s.emit(ctx, Event{Kind: EventFailed, Signal: sig, Err: err})
 	}
 }

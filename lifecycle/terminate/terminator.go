@@ -6,15 +6,15 @@ import (
 	"errors"
 	"fmt"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/crikit/crikit/internal/enum"
+	"github.com/crikit/crikit/internal/proc"
 )
 
 var (
 	// ErrInvalid is wrapped by the error for bad input. No signal was sent.
-	ErrInvalid = errors.New("invalid argument")
+	ErrInvalid = proc.ErrInvalid
 	// ErrClosed is wrapped by the error of a stop that Close ended or preceded.
 	ErrClosed = errors.New("terminator is closed")
 )
@@ -87,7 +87,7 @@ func (o Outcome) String() string {
 type Terminator struct {
 	opts    Options
 	running sync.WaitGroup
-	polled  atomic.Int64 // the processes that are being watched for a handler
+	pacer   proc.Pacer
 
 	mu     sync.Mutex
 	closed bool
@@ -150,7 +150,7 @@ func (r Request) check() error {
 	case r.Process == nil:
 		return fmt.Errorf("%w: nil process", ErrInvalid)
 	}
-	return r.Signal.check()
+	return proc.CheckSignal(r.Signal)
 }
 
 func stopError(id string, err error) error { return fmt.Errorf("stop container %q: %w", id, err) }
@@ -174,7 +174,7 @@ func (t *Terminator) join(ctx context.Context, r Request) (*stop, error) {
 	values := context.WithoutCancel(ctx)
 	ctx, abort := context.WithCancelCause(values)
 	s := &stop{
-		Request: r, opts: t.opts, polled: &t.polled,
+		Request: r, opts: t.opts, pacer: &t.pacer,
 		deadline: deadline, graceEnd: time.NewTimer(r.Grace),
 		abort: abort, done: make(chan struct{}),
 	}

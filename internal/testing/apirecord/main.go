@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"go/importer"
 	"go/token"
@@ -44,13 +45,18 @@ func record(pattern string) ([]string, error) {
 	load := importer.ForCompiler(token.NewFileSet(), "gc", func(path string) (io.ReadCloser, error) {
 		return os.Open(exports[path])
 	})
-	var lines []string
+	var pkgs []*types.Package
 	for _, path := range public {
 		pkg, err := load.Import(path)
 		if err != nil {
 			return nil, err
 		}
-		lines = append(lines, describe(pkg)...)
+		pkgs = append(pkgs, pkg)
+	}
+	homes := publicHomes(pkgs)
+	var lines []string
+	for _, pkg := range pkgs {
+		lines = append(lines, describe(pkg, homes)...)
 	}
 	slices.Sort(lines)
 	return lines, nil
@@ -58,8 +64,38 @@ func record(pattern string) ([]string, error) {
 
 func isInternal(path string) bool { return strings.Contains(path+"/", "/internal/") }
 
-func describe(pkg *types.Package) (lines []string) {
+// publicHomes maps an internal package to the public one that exports its types,
+// as aliases of the same names. Users know those types by the public package.
+func publicHomes(pkgs []*types.Package) map[*types.Package]*types.Package {
+	homes := map[*types.Package]*types.Package{}
+	for _, pkg := range pkgs {
+		for _, name := range pkg.Scope().Names() {
+			if target := internalTarget(pkg.Scope().Lookup(name)); target != nil {
+				homes[target.Pkg()] = pkg
+			}
+		}
+	}
+	return homes
+}
+
+// internalTarget returns the internal type that obj exports under the same name,
+// or nil if obj is no such alias.
+func internalTarget(obj types.Object) *types.TypeName {
+	alias, isType := obj.(*types.TypeName)
+	named, isNamed := types.Unalias(obj.Type()).(*types.Named)
+	if !isType || !isNamed || !alias.IsAlias() || !alias.Exported() {
+		return nil
+	}
+	target := named.Obj()
+	if target.Name() != alias.Name() || !isInternal(target.Pkg().Path()) {
+		return nil
+	}
+	return target
+}
+
+func describe(pkg *types.Package, homes map[*types.Package]*types.Package) (lines []string) {
 	qualify := func(other *types.Package) string {
+		other = cmp.Or(homes[other], other)
 		if other == pkg {
 			return ""
 		}
@@ -90,7 +126,7 @@ func describe(pkg *types.Package) (lines []string) {
 // those of its target.
 func describeType(obj *types.TypeName, show func(types.Type) string) (lines []string) {
 	t := types.Unalias(obj.Type())
-	if obj.IsAlias() {
+	if obj.IsAlias() && internalTarget(obj) == nil {
 		lines = append(lines, "= "+show(t))
 	}
 	receiver := types.Type(types.NewPointer(t))

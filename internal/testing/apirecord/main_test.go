@@ -45,7 +45,7 @@ func First[T any](all []T) T { return all[0] }
 		"p: type Stopper interface",
 		"p: type Stopper method, Stop(id string)",
 	}
-	if got := describe(pkg); !slices.Equal(got, want) {
+	if got := describe(pkg, nil); !slices.Equal(got, want) {
 		t.Errorf("got %q\nwant %q", got, want)
 	}
 }

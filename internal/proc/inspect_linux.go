@@ -1,4 +1,4 @@
-package terminate
+package proc
 
 import (
 	"errors"
@@ -15,68 +15,20 @@ import (
 // tick is the unit of times in /proc, whatever the kernel's own rate.
 const tick = 10 * time.Millisecond
 
-func (p *LocalProcess) read(name string) (string, error) {
-	return readSmall(p.root + "/proc/" + strconv.Itoa(p.pid) + "/" + name)
-}
-
-// readSmall is os.ReadFile with half the system calls, which are most of the
-// cost of a poll: it does not stat the file, or offer it to Go's poller.
-func readSmall(name string) (string, error) {
-	fd, err := unix.Open(name, unix.O_RDONLY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return "", &os.PathError{Op: "open", Path: name, Err: err}
-	}
-	defer unix.Close(fd)
-	var buf [4096]byte
-	for text := ""; ; {
-		switch n, err := unix.Read(fd, buf[:]); {
-		case errors.Is(err, unix.EINTR):
-		case err != nil:
-			return "", &os.PathError{Op: "read", Path: name, Err: err}
-		case n == 0:
-			return text, nil
-		default:
-			text += string(buf[:n])
-		}
-	}
-}
-
-// inspection is the result of reading all the files that make up a Status.
-type inspection struct {
-	at     time.Time
-	signal Signal
-	proc   procStatus
-	status Status
-}
-
-// reuseLimit is how long an inspection stands for a process that has not run
-// since. Only its cgroup can have changed, by being frozen or thawed.
-const reuseLimit = time.Second
-
 func (p *LocalProcess) inspect(sig Signal) (Status, error) {
-	ps, err := p.status()
-	// Most polls find a process that sleeps on, and cost one file in place of six.
-	if last := p.last.Load(); err == nil && last != nil && last.proc == ps && last.signal == sig {
-		if since := time.Since(last.at); since < reuseLimit {
-			status := last.status
-			status.Age += since
-			return status, nil
-		}
-	}
 	var status Status
+	ps, err := p.status()
 	if err == nil {
-		running := ps.state == "R"
-		frozen := !running && p.frozen()
-		status = Status{
-			Pending:         ps.pending.has(sig),
-			Stopped:         ps.state == "T" || ps.state == "t",
-			Frozen:          frozen,
-			Uninterruptible: ps.state == "D" && !frozen, // cgroup v1 shows frozen as D
-			Running:         running,
-		}
-		status.Disposition = p.disposition(ps, sig, &status)
+		status = p.disposition(ps, sig)
+		status.Pending = ps.pending.has(sig)
+		status.Stopped = ps.state == "T" || ps.state == "t"
+		status.Running = status.Running || ps.state == "R"
+		status.Frozen = ps.state != "R" && p.frozen()
+		// On cgroup v1 a frozen process is in state D too.
+		status.Uninterruptible = ps.state == "D" && !status.Frozen
 	}
-	// Read last, this shows that all of the above was about our process.
+	// The start time is checked last, which shows that all of the above was about
+	// our process and not a later one with its PID.
 	st, statErr := p.stat()
 	if statErr != nil {
 		return Status{}, statErr
@@ -85,22 +37,19 @@ func (p *LocalProcess) inspect(sig Signal) (Status, error) {
 	if unix.ClockGettime(unix.CLOCK_BOOTTIME, &now) == nil {
 		status.Age = max(time.Duration(now.Nano())-time.Duration(st.start)*tick, 0)
 	}
-	polled := status.Disposition == Discarded || status.Disposition == Ignored || status.sigwait != ""
-	if polled && !status.Running && status.Age > 0 {
-		p.last.Store(&inspection{at: time.Now(), signal: sig, proc: ps, status: status})
-	}
 	return status, err
 }
 
-// disposition also notes in status what it learns of the process's sleep.
-func (p *LocalProcess) disposition(ps procStatus, sig Signal, status *Status) Disposition {
+// disposition returns a Status with the disposition, and with what was learned of
+// the process's sleep on the way.
+func (p *LocalProcess) disposition(ps procStatus, sig Signal) Status {
 	switch {
 	case sig == SIGKILL:
-		return Default
+		return Status{Disposition: Default}
 	case ps.caught.has(sig):
-		return Caught
+		return Status{Disposition: Caught}
 	case ps.blocked.has(sig):
-		return Blocked
+		return Status{Disposition: Blocked}
 	}
 	// sigwait clears the blocked mask while it sleeps, so only the name of the
 	// kernel function shows it. That reads "0" if the process is running, or if
@@ -108,25 +57,29 @@ func (p *LocalProcess) disposition(ps procStatus, sig Signal, status *Status) Di
 	wchan, _ := p.read("wchan")
 	// The masks and the function must be those of one and the same sleep.
 	again, err := p.status()
-	status.Running = status.Running || err == nil && again != ps
-	asleep := err == nil && !status.Running
+	running := ps.state == "R" || err == nil && again != ps
+	asleep := err == nil && !running
+	inSigwait := strings.Contains(wchan, "sigtimedwait")
+	sleepHidden := asleep && (wchan == "" || wchan == "0")
 	ignored := ps.ignored.has(sig)
+	dropped := ignored || ps.init || sig.ignoredByDefault()
+
+	status := Status{Running: running}
 	switch {
-	case strings.Contains(wchan, "sigtimedwait"):
-		if asleep {
-			status.sigwait = ps.switches
-		}
-		return Awaited
-	case !ignored && !ps.init && !sig.ignoredByDefault():
-		return Default
-	case asleep && (wchan == "" || wchan == "0"):
-		return NoHandler
-	case ignored:
-		return Ignored
-	case !asleep:
-		return NoHandler
+	case inSigwait && asleep:
+		return InSigwait(ps.switches)
+	case inSigwait:
+		status.Disposition = Awaited
+	case !dropped:
+		status.Disposition = Default
+	case ignored && !sleepHidden:
+		status.Disposition = Ignored
+	case sleepHidden, !asleep:
+		status.Disposition = NoHandler
+	default:
+		status.Disposition = Discarded
 	}
-	return Discarded
+	return status
 }
 
 // frozen reports false if the cgroup cannot be read.
@@ -147,7 +100,8 @@ func (p *LocalProcess) frozen() bool {
 		default:
 			continue
 		}
-		if text, _ := readSmall(p.root + "/sys/fs/cgroup" + file); strings.Contains(text, want) {
+		data, _ := os.ReadFile(p.root + "/sys/fs/cgroup" + file)
+		if strings.Contains(string(data), want) {
 			return true
 		}
 	}

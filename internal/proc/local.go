@@ -1,17 +1,26 @@
-package terminate
+// Package proc finds, inspects, signals and waits for the Linux processes of this
+// machine. Package terminate exports its types under the same names. They live
+// here so that the interceptor can inspect a process without importing terminate.
+package proc
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"sync/atomic"
+	"os"
+	"strconv"
+	"syscall"
 )
+
+// ErrInvalid is wrapped by the error for bad input.
+var ErrInvalid = errors.New("invalid argument")
 
 // maxPID is the kernel's limit. Larger numbers are cut to 32 bits on their way
 // to kill(2), where they could name a process group.
 const maxPID = 1 << 22
 
 // LocalProcess is a Linux process of this machine, known by its PID and its
-// start time. It is an [Inspector]. It keeps no file open between calls, so it
+// start time. It keeps no file open between calls, so it
 // needs no closing, and a stop can go on using it after its caller has left.
 //
 // Each call takes a pidfd and then checks the start time, so it never reaches a
@@ -22,7 +31,6 @@ const maxPID = 1 << 22
 type LocalProcess struct {
 	pid   int
 	start uint64
-	last  atomic.Pointer[inspection]
 
 	// Tests set these.
 	root    string // prefixes /proc and /sys
@@ -53,7 +61,7 @@ func (p *LocalProcess) StartTime() uint64 { return p.start }
 // Signal sends sig to the process alone. If the process has exited, the error is
 // [os.ErrProcessDone].
 func (p *LocalProcess) Signal(ctx context.Context, sig Signal) error {
-	if err := sig.check(); err != nil {
+	if err := CheckSignal(sig); err != nil {
 		return err
 	}
 	return p.do(ctx, func() error { return p.signal(sig) })
@@ -62,14 +70,19 @@ func (p *LocalProcess) Signal(ctx context.Context, sig Signal) error {
 // Wait returns nil once all threads of the process have exited. It does not
 // reap the process, which need not be the caller's child.
 func (p *LocalProcess) Wait(ctx context.Context) error {
-	return p.do(ctx, func() error { return p.wait(ctx) })
+	return Wait(ctx, p, new(Pacer))
+}
+
+// Wait is [LocalProcess.Wait] for a caller that waits for many processes. If it
+// has to poll, it does so at the pace that they share.
+func Wait(ctx context.Context, p *LocalProcess, pacer *Pacer) error {
+	return p.do(ctx, func() error { return p.wait(ctx, pacer) })
 }
 
 // Inspect reads the status from /proc and /sys/fs/cgroup. If the process has
-// exited, the error is [os.ErrProcessDone]. While a process with no handler
-// sleeps, Frozen can be a second out of date.
+// exited, the error is [os.ErrProcessDone].
 func (p *LocalProcess) Inspect(ctx context.Context, sig Signal) (status Status, err error) {
-	if err := sig.check(); err != nil {
+	if err := CheckSignal(sig); err != nil {
 		return Status{}, err
 	}
 	err = p.do(ctx, func() error {
@@ -94,4 +107,16 @@ func (p *LocalProcess) do(ctx context.Context, call func() error) error {
 		return fmt.Errorf("PID %d: %w", p.pid, err)
 	}
 	return nil
+}
+
+// read returns one of the process's files in /proc.
+func (p *LocalProcess) read(name string) (string, error) {
+	data, err := os.ReadFile(p.root + "/proc/" + strconv.Itoa(p.pid) + "/" + name)
+	return string(data), err
+}
+
+// OutOfFiles reports whether err comes of a lack of file descriptors, which says
+// nothing about the process and may soon pass.
+func OutOfFiles(err error) bool {
+	return errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE)
 }

@@ -1,4 +1,4 @@
-package terminate
+package proc
 
 import (
 	"errors"
@@ -9,7 +9,6 @@ import (
 	"strconv"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/crikit/crikit/internal/testing/pid1"
 )
@@ -93,32 +92,6 @@ func TestInspectReadsProc(t *testing.T) {
 	}
 	if got, err := withProc(t, child.PID(), nil).Inspect(t.Context(), SIGKILL); got.Disposition != Default || err != nil {
 		t.Errorf("Inspect of SIGKILL = %v, %v; want the default action", got, err)
-	}
-}
-
-func TestInspectionIsReusedOnlyWhileTheProcessSleepsOn(t *testing.T) {
-	child, _ := start(t, pid1.Program{})
-	p := withProc(t, child.PID(), nil)
-	inspect := func(file, text string) string {
-		t.Helper()
-		if last := p.last.Load(); last != nil {
-			last.at = time.Now() // however slow this machine is
-		}
-		err := os.WriteFile(fmt.Sprintf("%s/proc/%d/%s", p.root, p.pid, file), []byte(text), 0o644)
-		status, inspectErr := p.Inspect(t.Context(), SIGTERM)
-		if err := errors.Join(err, inspectErr); err != nil {
-			t.Fatal(err)
-		}
-		return status.String()
-	}
-	got := []string{
-		inspect("wchan", "hrtimer_nanosleep"),
-		inspect("wchan", "do_sigtimedwait"), // which cannot be without a switch
-		inspect("status", statusFile("S", "7\t1")+"voluntary_ctxt_switches:\t2\n"),
-		inspect("status", statusFile("S", "7\t1", "SigCgt")+"voluntary_ctxt_switches:\t2\n"),
-	}
-	if got, want := strings.Join(got, " "), "discarded discarded awaited caught"; got != want {
-		t.Errorf("got %q, want %q", got, want)
 	}
 }
 

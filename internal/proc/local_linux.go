@@ -1,4 +1,4 @@
-package terminate
+package proc
 
 import (
 	"cmp"
@@ -28,7 +28,7 @@ func (p *LocalProcess) find() error {
 		p.start = cmp.Or(p.start, math.MaxUint64)
 		return nil
 	}
-	if outOfFiles(err) && p.start != 0 {
+	if OutOfFiles(err) && p.start != 0 {
 		return nil // Every call checks the start time anyway.
 	}
 	p.start = st.start
@@ -56,7 +56,8 @@ func (p *LocalProcess) statOnce() (procStat, error) {
 		return procStat{}, err
 	}
 	st, err := parseStat(text)
-	if err == nil && (st.exited || st.thread || p.start != 0 && st.start != p.start) {
+	reused := p.start != 0 && st.start != p.start
+	if err == nil && (st.exited || st.thread || reused) {
 		err = os.ErrProcessDone
 	}
 	return st, err
@@ -112,7 +113,7 @@ func (p *LocalProcess) signal(sig Signal) error {
 	return err
 }
 
-func (p *LocalProcess) wait(ctx context.Context) error {
+func (p *LocalProcess) wait(ctx context.Context, pacer *Pacer) error {
 	pidfd, err := p.open()
 	if pidfd != nil {
 		defer pidfd.Close()
@@ -120,9 +121,14 @@ func (p *LocalProcess) wait(ctx context.Context) error {
 			return waitPidfd(ctx, pidfd)
 		}
 	}
-	for start := time.Now(); err == nil || outOfFiles(err); _, err = p.stat() {
-		if !sleep(ctx.Done(), min(pollInterval+time.Since(start)/100, 250*time.Millisecond)) {
+	leave := pacer.Join()
+	defer leave()
+	for err == nil || OutOfFiles(err) {
+		select {
+		case <-ctx.Done():
 			return ctx.Err()
+		case <-time.After(pacer.Interval()):
+			_, err = p.stat()
 		}
 	}
 	if errors.Is(err, os.ErrProcessDone) {
@@ -152,7 +158,7 @@ func waitPidfd(ctx context.Context, pidfd *os.File) error {
 	if errors.Is(err, os.ErrDeadlineExceeded) {
 		return ctx.Err()
 	}
-	if err = errors.Join(err, pollErr); err != nil {
+	if err := errors.Join(err, pollErr); err != nil {
 		return fmt.Errorf("poll pidfd: %w", err)
 	}
 	return nil
