@@ -15,6 +15,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/crikit/crikit/internal/liveness"
+	"github.com/crikit/crikit/internal/liveness/livenesstest"
 	"github.com/crikit/crikit/lifecycle/lifecycletest"
 )
 
@@ -151,7 +152,7 @@ func TestKernelCheck(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	r := endpoint(t, "unix://"+socket, &liveness.Cgroups{Root: root})
+	r := endpoint(t, "unix://"+socket, &liveness.Cgroups{Root: root, Proc: livenesstest.Node(t).Proc})
 	r.want(t, "1 aaaa bbbb; 2 aaaa; 2 cccc")
 	r.wantText(t, "exited-but-alive", "systemctl stop 'cri*[od]-"+id("a")+".scope'", "running-but-gone", "!crictl rm")
 

@@ -42,24 +42,22 @@ func (h hierarchy) whole() bool {
 	return missing(h.root, "cgroup.events")
 }
 
-// scanPod returns the cgroups directly below a pod's.
-func (h hierarchy) scanPod(cgroupParent string) *Snapshot {
-	s := &Snapshot{hierarchy: h, dirs: map[string][]string{}}
+// scanPod adds the cgroups directly below a pod's.
+func (s *Snapshot) scanPod(cgroupParent string) {
 	if cgroupParent == "" {
-		return s
+		return
 	}
-	pod := filepath.Join(h.root, cgroupPath(cgroupParent))
-	children, err := subgroups(pod)
+	pod := filepath.Join(s.root, cgroupPath(cgroupParent))
+	children, err := subdirectories(pod)
 	for _, dir := range children {
 		s.add(dir)
 	}
 	// The kubelet names the cgroup after the pod's UID, so whoever sees it has
 	// the kubelet's view, even on a node that is itself a container.
 	s.covered = err == nil && strings.Contains(path.Base(cgroupParent), "pod")
-	return s
 }
 
-// scanAll adds every cgroup. It follows a scanPod that found none of interest.
+// scanAll adds every cgroup, in place of those that scanPod found.
 func (s *Snapshot) scanAll(ctx context.Context) error {
 	clear(s.dirs)
 	s.covered = s.covered || s.whole()
@@ -122,16 +120,16 @@ func (h hierarchy) populated(dirs []string) (bool, error) {
 	return false, failure
 }
 
-// countProcesses counts the processes in and below a cgroup. On cgroup v1 it
-// misses those of other PID namespaces.
-func countProcesses(ctx context.Context, root string) (int, error) {
-	n := 0
-	err := walk(ctx, root, func(dir string) error {
-		text, err := read(dir, "cgroup.procs")
-		n += strings.Count(text, "\n")
-		return unlessRemoved(dir, err)
-	})
-	return n, err
+// members returns the IDs of the processes and of the threads that are in a cgroup
+// itself. On cgroup v1 it misses those of other PID namespaces.
+func (h hierarchy) members(dir string) (processes, threads []string, err error) {
+	threadsFile := "cgroup.threads"
+	if h.v1 {
+		threadsFile = "tasks"
+	}
+	processText, processErr := read(dir, "cgroup.procs")
+	threadText, threadErr := read(dir, threadsFile)
+	return strings.Fields(processText), strings.Fields(threadText), cmp.Or(processErr, threadErr)
 }
 
 // walk visits a cgroup and all below it.
@@ -139,18 +137,19 @@ func walk(ctx context.Context, root string, visit func(dir string) error) error 
 	queue := []string{root}
 	for i := 0; i < len(queue); i++ {
 		dir := queue[i]
-		children, err := subgroups(dir)
+		children, err := subdirectories(dir)
 		if err := cmp.Or(ctx.Err(), unlessRemoved(dir, err), visit(dir)); err != nil {
 			return err
 		}
-		if queue = append(queue, children...); len(queue) > maxCgroups {
+		queue = append(queue, children...)
+		if len(queue) > maxCgroups {
 			return fmt.Errorf("%s has more than %d cgroups", root, maxCgroups)
 		}
 	}
 	return nil
 }
 
-func subgroups(dir string) ([]string, error) {
+func subdirectories(dir string) ([]string, error) {
 	entries, err := os.ReadDir(dir)
 	var dirs []string
 	for _, entry := range entries {
@@ -161,8 +160,9 @@ func subgroups(dir string) ([]string, error) {
 	return dirs, err
 }
 
-// unlessRemoved drops an error that comes of the cgroup's removal, which the
-// kernel allows only once it is empty.
+// unlessRemoved drops an error that comes of the directory's removal. The kernel
+// removes that of a cgroup only once it is empty, and that of a process once it
+// has exited.
 func unlessRemoved(dir string, err error) error {
 	if err != nil && missing(dir) {
 		return nil

@@ -3,20 +3,21 @@
 // word alone is no ground for a removal.
 //
 // There are three answers: true, false, and an error, which always means
-// "cannot tell". The package only reads, and needs only the standard library.
+// "cannot tell". An empty or absent cgroup does not make the answer false, since
+// that is also how a running container of gVisor or Kata Containers looks: see
+// evidence.go. The package only reads, and needs only the standard library.
 package liveness
 
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"path/filepath"
 	"strings"
+	"sync"
 	"time"
 )
 
-// timeLimit bounds each call, whatever its context allows.
+// timeLimit bounds Alive and Scan, whatever their context allows.
 const timeLimit = 2 * time.Second
 
 // Func is the type of [Cgroups.Alive], and of a hook that takes its place.
@@ -26,6 +27,8 @@ type Func = func(ctx context.Context, id, sandboxID, cgroupParent string) (bool,
 type Cgroups struct {
 	// Root is where it is mounted. The default is /sys/fs/cgroup.
 	Root string
+	// Proc is where the proc filesystem is mounted. The default is /proc.
+	Proc string
 }
 
 // Alive reports whether any process is in the cgroup of the container id, or in
@@ -35,31 +38,43 @@ type Cgroups struct {
 // cgroupParent is the pod's, as in its sandbox's configuration. It is a hint:
 // if it is empty or wrong, the whole hierarchy is searched.
 func (c Cgroups) Alive(ctx context.Context, id, sandboxID, cgroupParent string) (bool, error) {
-	return answer(ctx, id, sandboxID, func(ctx context.Context) (bool, error) {
-		h, err := c.hierarchy()
-		if err != nil {
-			return false, err
-		}
-		s := h.scanPod(cgroupParent)
-		if !s.has(id) && !s.has(sandboxID) {
-			// The runtime has removed both, or keeps them somewhere else.
-			if err := s.scanAll(ctx); err != nil {
-				return false, err
-			}
-		}
-		return s.alive(ctx, id, sandboxID)
+	return answer(id, sandboxID, func() (bool, error) {
+		return bounded(ctx, func(ctx context.Context) (bool, error) { return c.read(ctx, id, sandboxID, cgroupParent) })
 	})
+}
+
+// Read is [Cgroups.Alive] on the caller's goroutine and with no time limit of its
+// own. It looks at ctx between two files, but the read of one file can wait for a
+// lock in the kernel for any time, so the caller has to bound it.
+func (c Cgroups) Read(ctx context.Context, id, sandboxID, cgroupParent string) (bool, error) {
+	return answer(id, sandboxID, func() (bool, error) { return c.read(ctx, id, sandboxID, cgroupParent) })
+}
+
+func (c Cgroups) read(ctx context.Context, id, sandboxID, cgroupParent string) (bool, error) {
+	s, err := c.newSnapshot()
+	if err := cmp.Or(ctx.Err(), err); err != nil {
+		return false, err
+	}
+	// The pod's own cgroup usually has the answer, which spares the search.
+	s.scanPod(cgroupParent)
+	alive, err := s.populated(s.dirs[id])
+	if alive || err != nil || s.runsOnlyPause(ctx, sandboxID) {
+		return alive, err
+	}
+	if err := s.scanAll(ctx); err != nil {
+		return false, err
+	}
+	return s.alive(ctx, id, sandboxID)
 }
 
 // Scan searches the hierarchy once, for a caller with many containers to ask
 // about. Scan after listing them, since a later cgroup is not seen.
 func (c Cgroups) Scan(ctx context.Context) (*Snapshot, error) {
 	s, err := bounded(ctx, func(ctx context.Context) (*Snapshot, error) {
-		h, err := c.hierarchy()
+		s, err := c.newSnapshot()
 		if err != nil {
 			return nil, err
 		}
-		s := h.scanPod("")
 		return s, s.scanAll(ctx)
 	})
 	if err != nil {
@@ -76,58 +91,39 @@ type Snapshot struct {
 	// covered is set if a cgroup of the runtime's could not have been out of
 	// sight, as it is from inside another cgroup namespace.
 	covered bool
+	// commandLines reads /proc when it is first needed, which on most nodes is never.
+	commandLines func() (pidsByID, error)
+}
+
+func (c Cgroups) newSnapshot() (*Snapshot, error) {
+	h, err := c.hierarchy()
+	if err != nil {
+		return nil, err
+	}
+	commandLines := sync.OnceValues(func() (pidsByID, error) { return readCommandLines(cmp.Or(c.Proc, "/proc")) })
+	return &Snapshot{hierarchy: h, dirs: map[string][]string{}, commandLines: commandLines}, nil
 }
 
 // Alive is [Cgroups.Alive] without the search.
 func (s *Snapshot) Alive(ctx context.Context, id, sandboxID string) (bool, error) {
-	return answer(ctx, id, sandboxID, func(ctx context.Context) (bool, error) {
-		return s.alive(ctx, id, sandboxID)
+	return answer(id, sandboxID, func() (bool, error) {
+		return bounded(ctx, func(ctx context.Context) (bool, error) { return s.alive(ctx, id, sandboxID) })
 	})
 }
 
-func (s *Snapshot) has(id string) bool { return len(s.dirs[id]) > 0 }
-
 func (s *Snapshot) alive(ctx context.Context, id, sandboxID string) (bool, error) {
-	if alive, err := s.populated(s.dirs[id]); alive || err != nil {
+	alive, err := s.populated(s.dirs[id])
+	if alive || err != nil {
 		return alive, err
 	}
-	if !s.covered && !s.has(id) && !s.has(sandboxID) {
-		return false, fmt.Errorf("%s shows only a part of the hierarchy, as in a cgroup namespace, and the pod is not in it", s.root)
-	}
-	return false, s.ruleOutVM(ctx, s.dirs[sandboxID])
+	return false, s.proveGone(ctx, id, sandboxID)
 }
 
-// ruleOutVM fails if containers may run inside the sandbox's own processes, as
-// under Kata Containers and gVisor, where their cgroups are absent or empty.
-// An ordinary sandbox has one process at most.
-func (s *Snapshot) ruleOutVM(ctx context.Context, sandbox []string) error {
-	if alive, err := s.populated(sandbox); !alive {
-		return err
-	}
-	processes, kata := 0, false
-	for _, dir := range sandbox {
-		n, err := countProcesses(ctx, dir)
-		if err != nil {
-			return err
-		}
-		processes += n
-		// Kata may keep the hypervisor alone here, and the rest elsewhere.
-		kata = kata || strings.HasPrefix(filepath.Base(dir), "kata_")
-	}
-	switch {
-	case processes == 0:
-		return errors.New("the processes of its sandbox, which may be a virtual machine, are not in this PID namespace")
-	case processes > 1, kata:
-		return errors.New("its sandbox runs more than an infra process, and may be a virtual machine")
-	}
-	return nil
-}
-
-// answer checks the IDs, runs ask within the time limit, and words its error.
-func answer(ctx context.Context, id, sandboxID string, ask func(context.Context) (bool, error)) (bool, error) {
+// answer checks the IDs, calls ask, and words its error.
+func answer(id, sandboxID string, ask func() (bool, error)) (bool, error) {
 	alive, err := false, cmp.Or(checkID("ID", id), checkID("sandbox ID", sandboxID))
 	if err == nil {
-		alive, err = bounded(ctx, ask)
+		alive, err = ask()
 	}
 	if err != nil {
 		return false, fmt.Errorf("cannot tell whether %.64q is alive: %w", id, err)
@@ -144,8 +140,10 @@ func checkID(what, id string) error {
 	return nil
 }
 
+const hexDigits = "0123456789abcdef"
+
 // IsID reports whether s has the form of the IDs of containerd and CRI-O.
-func IsID(s string) bool { return len(s) == 64 && strings.Trim(s, "0123456789abcdef") == "" }
+func IsID(s string) bool { return len(s) == 64 && strings.Trim(s, hexDigits) == "" }
 
 // bounded returns when read does or the time is up. A read of cgroupfs can wait
 // for a lock in the kernel and cannot be interrupted, so it gets a goroutine,

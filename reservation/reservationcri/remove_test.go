@@ -12,6 +12,7 @@ import (
 
 	"github.com/crikit/crikit/internal/cri"
 	"github.com/crikit/crikit/internal/liveness"
+	"github.com/crikit/crikit/internal/liveness/livenesstest"
 	"github.com/crikit/crikit/lifecycle/lifecycletest"
 	"github.com/crikit/crikit/reservation/reservationcri"
 )
@@ -85,7 +86,7 @@ func TestKernelDecidesWhatIsRemoved(t *testing.T) {
 		if tc.req == run {
 			rt.sandbox.State = runtimeapi.PodSandboxState_SANDBOX_NOTREADY
 		}
-		node := cri.NewNode(rt, cri.Config{RemoveExited: true, Cgroups: liveness.Cgroups{Root: root}})
+		node := cri.NewNode(rt, cri.Config{RemoveExited: true, Cgroups: liveness.Cgroups{Root: root, Proc: livenesstest.Node(t).Proc}})
 		i, newErr := reservationcri.NewInterceptor(cri.Shared{Runtime: rt, Node: node}, reservationcri.Options{})
 		if err := errors.Join(err, newErr); err != nil {
 			t.Fatal(err)
