@@ -7,7 +7,6 @@ import (
 	"testing"
 
 	"github.com/crikit/crikit"
-	"github.com/crikit/crikit/internal/cri"
 )
 
 func TestEventIsOneLineWhateverItsText(t *testing.T) {
@@ -22,19 +21,28 @@ func TestEventIsOneLineWhateverItsText(t *testing.T) {
 	}
 }
 
-func TestKindsAreThoseThatAreEmitted(t *testing.T) {
-	for _, pair := range [][2]crikit.EventKind{
-		{crikit.EventLookupFailed, cri.LookupFailed}, {crikit.EventTimeCorrected, cri.TimeCorrected},
-		{crikit.EventStatusRefreshed, cri.StatusRefreshed}, {crikit.EventUnknownStopped, cri.UnknownStopped},
-		{crikit.EventUnknownStopFailed, cri.UnknownStopFailed}, {crikit.EventRetryJoined, cri.RetryJoined},
-		{crikit.EventCreationHidden, cri.CreationHidden}, {crikit.EventCreationTimedOut, cri.CreationTimedOut},
-		{crikit.EventCreationPanicked, cri.CreationPanicked}, {crikit.EventNameConflict, cri.NameConflict},
-		{crikit.EventExitedRemoved, cri.ExitedRemoved}, {crikit.EventRemovalFailed, cri.RemovalFailed},
-		{crikit.EventDuplicateFound, cri.DuplicateFound}, {crikit.EventDuplicateRefused, cri.DuplicateRefused},
-		{crikit.EventStopHeld, cri.StopHeld}, {crikit.EventStatsDropped, cri.StatsDropped},
+// The values are the labels of users' metrics.
+func TestKindsKeepTheirValues(t *testing.T) {
+	for kind, want := range map[crikit.EventKind]string{
+		crikit.EventLookupFailed:      "lookup_failed",
+		crikit.EventTimeCorrected:     "time_corrected",
+		crikit.EventStatusRefreshed:   "status_refreshed",
+		crikit.EventUnknownStopped:    "unknown_stopped",
+		crikit.EventUnknownStopFailed: "unknown_stop_failed",
+		crikit.EventRetryJoined:       "retry_joined",
+		crikit.EventCreationHidden:    "creation_hidden",
+		crikit.EventCreationTimedOut:  "creation_timed_out",
+		crikit.EventCreationPanicked:  "creation_panicked",
+		crikit.EventNameConflict:      "name_conflict",
+		crikit.EventExitedRemoved:     "exited_removed",
+		crikit.EventRemovalFailed:     "removal_failed",
+		crikit.EventDuplicateFound:    "duplicate_found",
+		crikit.EventDuplicateRefused:  "duplicate_refused",
+		crikit.EventStopHeld:          "stop_held",
+		crikit.EventStatsDropped:      "stats_dropped",
 	} {
-		if pair[0] != pair[1] {
-			t.Errorf("%s is emitted as %s", pair[0], pair[1])
+		if string(kind) != want {
+			t.Errorf("the kind %s has become %s", want, kind)
 		}
 	}
 }

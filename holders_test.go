@@ -207,3 +207,26 @@ func TestAHealthyRestartCorrectsNoTime(t *testing.T) {
 		n.wantEvents()
 	})
 }
+
+func TestRequestThatMakesNoNameIsLeftToTheRuntime(t *testing.T) {
+	onNode(t, lifecycletest.Containerd, crikit.Options{}, func(n *node) {
+		n.must(errOf(n.CreateContainer(n.Request(n.Sandbox(web, 0), "under_score", 0))))
+		_, createErr := n.CreateContainer(&runtimeapi.CreateContainerRequest{})
+		_, runErr := n.RunPodSandbox(&runtimeapi.RunPodSandboxRequest{})
+		if createErr == nil || runErr == nil {
+			n.Error("a request without metadata succeeded")
+		}
+		n.wantCalls(2, "CreateContainer")
+		n.wantCalls(0, "ListPodSandbox")
+	})
+}
+
+func TestSandboxUnderAnotherRuntimeHandlerIsAConflict(t *testing.T) {
+	onNode(t, lifecycletest.Containerd, crikit.Options{RemoveExited: true}, func(n *node) {
+		n.Sandbox(web, 0)
+		req := web.RunRequest(0)
+		req.RuntimeHandler = "kata"
+		n.wantError(errOf(n.RunPodSandbox(req)), codes.AlreadyExists, `is held by "s1" (created`)
+		n.wantEvents("name_conflict s1")
+	})
+}

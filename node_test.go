@@ -13,26 +13,25 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/crikit/crikit"
+	"github.com/crikit/crikit/internal/testing/fakenode"
 	"github.com/crikit/crikit/lifecycle/lifecycletest"
 )
 
 const (
-	patience    = 2 * time.Minute // the kubelet's
+	patience    = fakenode.Patience
 	lookupLimit = 5 * time.Second // the default
 	hang        = 3 * time.Hour
 )
 
 var web = lifecycletest.Pod{Name: "web"}
 
-// node is a fake runtime behind the interceptor and real gRPC. Calls made on rt
-// go behind the interceptor's back.
+// node is the shared harness with the root's interceptor and a fake kubelet.
+// Calls made on rt go behind the interceptor's back.
 type node struct {
-	*testing.T
-	*lifecycletest.Server
+	*fakenode.Node
 	rt          *lifecycletest.Runtime
 	interceptor *crikit.Interceptor
 	kubelet     *lifecycletest.Kubelet
@@ -52,15 +51,15 @@ func onNode(t *testing.T, flavor lifecycletest.Flavor, opts crikit.Options, test
 
 // bareNode has no interceptor yet.
 func bareNode(t *testing.T, flavor lifecycletest.Flavor) *node {
-	n := &node{T: t, rt: lifecycletest.NewRuntime(lifecycletest.RuntimeOptions{Flavor: flavor})}
+	n := &node{Node: fakenode.New(t, flavor)}
+	n.rt = n.Runtime
 	t.Cleanup(func() { time.Sleep(hang) }) // for the calls that ignore their context
 	n.serve(n.rt, lifecycletest.ServerOptions{})
 	return n
 }
 
 func (n *node) serve(server runtimeapi.RuntimeServiceServer, opts lifecycletest.ServerOptions) {
-	opts.ListStreams = true
-	n.Server = lifecycletest.Start(n, server, opts)
+	n.Serve(server, opts)
 	n.kubelet = lifecycletest.NewKubelet(n.Client, lifecycletest.KubeletOptions{})
 }
 
@@ -102,9 +101,7 @@ func (r remote) ListPodSandbox(ctx context.Context, req *runtimeapi.ListPodSandb
 
 func (n *node) must(err error) {
 	n.Helper()
-	if err != nil {
-		n.Fatal(err)
-	}
+	n.Must(err)
 }
 
 func errOf[T any](_ T, err error) error { return err }
@@ -181,9 +178,7 @@ func (n *node) wantEvents(want ...string) []crikit.Event {
 
 func (n *node) wantError(err error, code codes.Code, text string) {
 	n.Helper()
-	if status.Code(err) != code || !strings.Contains(err.Error(), text) {
-		n.Errorf("got %v, want %v with %q", err, code, text)
-	}
+	n.WantError(err, code, text)
 }
 
 func (n *node) wantCalls(want int, methods ...string) {

@@ -7,153 +7,164 @@ import (
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/crikit/crikit/internal/testing/fakenode"
 	"github.com/crikit/crikit/lifecycle/lifecycletest"
 	"github.com/crikit/crikit/statskey"
 	"github.com/crikit/crikit/statskey/statskeycri"
 )
 
+func pod(name, uid string) lifecycletest.Pod { return lifecycletest.Pod{Name: name, UID: uid} }
+
+// listings returns the runtime's own listings.
+func listings(n *fakenode.Node) ([]*runtimeapi.PodSandbox, []*runtimeapi.Container) {
+	sandboxes, err := n.Runtime.ListPodSandbox(n.Context(), &runtimeapi.ListPodSandboxRequest{})
+	n.Must(err)
+	containers, err := n.Runtime.ListContainers(n.Context(), &runtimeapi.ListContainersRequest{})
+	n.Must(err)
+	return sandboxes.Items, containers.Containers
+}
+
 func TestIndexChoosesOneUIDForEveryKind(t *testing.T) {
 	tests := []struct {
 		name                  string
-		script                func(node)
+		script                func(*fakenode.Node)
 		opts                  statskey.Options
 		sandboxes, containers string
 	}{
-		{name: "old pod stopped", script: node.replaced, sandboxes: "s2", containers: "c2"},
-		{name: "per UID", script: node.replaced, opts: statskey.Options{PerUID: true}, sandboxes: "s1 s2", containers: "c1 c2"},
+		{name: "old pod stopped", script: (*fakenode.Node).ReplacePod, sandboxes: "s2", containers: "c2"},
+		{name: "per UID", script: (*fakenode.Node).ReplacePod, opts: statskey.Options{PerUID: true}, sandboxes: "s1 s2", containers: "c1 c2"},
 		// kubernetes/kubernetes#77426
-		{name: "sandbox rebuilt under one UID", script: func(n node) {
-			n.start(n.run("web", "u1", 0), "app", 0)
-			n.stop("s1")
-			n.start(n.run("web", "u1", 1), "app", 1)
+		{name: "sandbox rebuilt under one UID", script: func(n *fakenode.Node) {
+			n.Start(n.Sandbox(pod("web", "u1"), 0), "app", 0)
+			n.StopSandbox("s1")
+			n.Start(n.Sandbox(pod("web", "u1"), 1), "app", 1)
 		}, sandboxes: "s2", containers: "c2"},
-		{name: "both stopped: the later pod", script: func(n node) {
-			n.run("web", "u2", 0)
-			n.StepClock(time.Minute)
-			n.start(n.run("web", "u1", 0), "app", 0)
-			n.StepClock(time.Minute)
-			n.start("s1", "app", 7)
-			n.stop("s1")
-			n.stop("s2")
+		{name: "both stopped: the later pod", script: func(n *fakenode.Node) {
+			n.Sandbox(pod("web", "u2"), 0)
+			n.Runtime.StepClock(time.Minute)
+			n.Start(n.Sandbox(pod("web", "u1"), 0), "app", 0)
+			n.Runtime.StepClock(time.Minute)
+			n.Start("s1", "app", 7)
+			n.StopSandbox("s1")
+			n.StopSandbox("s2")
 		}, sandboxes: "s2", containers: "c1"},
-		{name: "both running: the later pod, though the old one restarted since", script: func(n node) {
-			n.run("web", "u2", 0)
-			n.StepClock(time.Minute)
-			n.start(n.run("web", "u1", 0), "app", 0)
-			n.StepClock(time.Minute)
-			n.start("s1", "app", 5)
+		{name: "both running: the later pod, though the old one restarted since", script: func(n *fakenode.Node) {
+			n.Sandbox(pod("web", "u2"), 0)
+			n.Runtime.StepClock(time.Minute)
+			n.Start(n.Sandbox(pod("web", "u1"), 0), "app", 0)
+			n.Runtime.StepClock(time.Minute)
+			n.Start("s1", "app", 5)
 		}, sandboxes: "s2", containers: "c1"},
-		{name: "both ready: a running container beats the clock", script: func(n node) {
-			check(n.Exit(n.start(n.run("web", "u2", 0), "app", 0), 0))
-			n.StepClock(-time.Hour)
-			n.start(n.run("web", "u1", 0), "app", 0)
+		{name: "both ready: a running container beats the clock", script: func(n *fakenode.Node) {
+			n.Must(n.Runtime.Exit(n.Start(n.Sandbox(pod("web", "u2"), 0), "app", 0), 0))
+			n.Runtime.StepClock(-time.Hour)
+			n.Start(n.Sandbox(pod("web", "u1"), 0), "app", 0)
 		}, sandboxes: "s2", containers: "c2"},
-		{name: "a ready pod that crashes beats the remains of another", script: func(n node) {
-			n.start(n.run("web", "u2", 0), "app", 0)
-			check(n.MakeNotReady("s1"))
-			n.StepClock(-time.Hour)
-			check(n.Exit(n.start(n.run("web", "u1", 0), "app", 0), 1))
+		{name: "a ready pod that crashes beats the remains of another", script: func(n *fakenode.Node) {
+			n.Start(n.Sandbox(pod("web", "u2"), 0), "app", 0)
+			n.Must(n.Runtime.MakeNotReady("s1"))
+			n.Runtime.StepClock(-time.Hour)
+			n.Must(n.Runtime.Exit(n.Start(n.Sandbox(pod("web", "u1"), 0), "app", 0), 1))
 		}, sandboxes: "s2", containers: "c2"},
-		{name: "those remains are live for eviction", script: func(n node) {
-			n.start(n.run("web", "u2", 0), "app", 0)
-			check(n.MakeNotReady("s1"))
-			check(n.Exit(n.start(n.run("web", "u1", 0), "app", 0), 1))
+		{name: "those remains are live for eviction", script: func(n *fakenode.Node) {
+			n.Start(n.Sandbox(pod("web", "u2"), 0), "app", 0)
+			n.Must(n.Runtime.MakeNotReady("s1"))
+			n.Must(n.Runtime.Exit(n.Start(n.Sandbox(pod("web", "u1"), 0), "app", 0), 1))
 		}, opts: statskey.Options{KeepLiveUIDs: true}, sandboxes: "s1 s2", containers: "c1 c2"},
-		{name: "a container that can never start is not live", script: func(n node) {
-			n.create(n.run("web", "u1", 0), "app", 0)
-			n.stop("s1")
-			n.start(n.run("web", "u2", 0), "app", 0)
+		{name: "a container that can never start is not live", script: func(n *fakenode.Node) {
+			n.Create(n.Sandbox(pod("web", "u1"), 0), "app", 0)
+			n.StopSandbox("s1")
+			n.Start(n.Sandbox(pod("web", "u2"), 0), "app", 0)
 		}, opts: statskey.Options{KeepLiveUIDs: true}, sandboxes: "s2", containers: "c2"},
-		{name: "an unknown container beats an exited one", script: func(n node) {
-			check(n.MakeUnknown(n.start(n.run("web", "u1", 0), "app", 0), lifecycletest.UnknownOptions{}))
-			check(n.Exit(n.start("s1", "app", 1), 1))
+		{name: "an unknown container beats an exited one", script: func(n *fakenode.Node) {
+			n.Must(n.Runtime.MakeUnknown(n.Start(n.Sandbox(pod("web", "u1"), 0), "app", 0), lifecycletest.UnknownOptions{}))
+			n.Must(n.Runtime.Exit(n.Start("s1", "app", 1), 1))
 		}, sandboxes: "s1", containers: "c1"},
-		{name: "of two exited, the higher attempt, whatever the clock", script: func(n node) {
-			check(n.Exit(n.start(n.run("web", "u1", 0), "app", 1), 1))
-			n.StepClock(time.Hour)
-			check(n.Exit(n.start("s1", "app", 0), 1))
+		{name: "of two exited, the higher attempt, whatever the clock", script: func(n *fakenode.Node) {
+			n.Must(n.Runtime.Exit(n.Start(n.Sandbox(pod("web", "u1"), 0), "app", 1), 1))
+			n.Runtime.StepClock(time.Hour)
+			n.Must(n.Runtime.Exit(n.Start("s1", "app", 0), 1))
 		}, sandboxes: "s1", containers: "c1"},
-		{name: "live only", script: func(n node) {
-			check(n.Exit(n.start(n.run("web", "u1", 0), "init", 0), 0))
-			n.start("s1", "app", 0)
-			n.start(n.run("job", "u2", 0), "app", 0)
-			n.stop("s2")
+		{name: "live only", script: func(n *fakenode.Node) {
+			n.Must(n.Runtime.Exit(n.Start(n.Sandbox(pod("web", "u1"), 0), "init", 0), 0))
+			n.Start("s1", "app", 0)
+			n.Start(n.Sandbox(pod("job", "u2"), 0), "app", 0)
+			n.StopSandbox("s2")
 		}, opts: statskey.Options{LiveOnly: true}, sandboxes: "s1", containers: "c2"},
 	}
 	for _, tt := range tests {
 		t.Run(tt.name, func(t *testing.T) {
-			n := newNode()
+			n := fakenode.New(t, lifecycletest.Containerd)
 			tt.script(n)
-			index := n.index()
-			containers, _ := index.ContainerStats(n.containerStats(), tt.opts)
-			wantIDs(t, "container stats", containers, tt.containers)
-			sandboxes, _ := index.SandboxStats(n.sandboxStats(), tt.opts)
-			wantIDs(t, "sandbox stats", sandboxes, tt.sandboxes)
-			metrics, _ := index.SandboxMetrics(n.metrics(), tt.opts)
-			wantIDs(t, "sandbox metrics", metrics, tt.sandboxes)
+			index := statskeycri.NewIndex(listings(n))
+			containers, _ := index.ContainerStats(n.ContainerStats(), tt.opts)
+			fakenode.WantIDs(t, "container stats", containers, tt.containers)
+			sandboxes, _ := index.SandboxStats(n.SandboxStats(), tt.opts)
+			fakenode.WantIDs(t, "sandbox stats", sandboxes, tt.sandboxes)
+			metrics, _ := index.SandboxMetrics(n.SandboxMetrics(), tt.opts)
+			fakenode.WantIDs(t, "sandbox metrics", metrics, tt.sandboxes)
 			var inner []*runtimeapi.ContainerMetrics
-			for _, m := range n.metrics() {
+			for _, m := range n.SandboxMetrics() {
 				inner = append(inner, m.ContainerMetrics...)
 			}
 			inner, _ = index.ContainerMetrics(inner, tt.opts)
-			wantIDs(t, "container metrics", inner, tt.containers)
+			fakenode.WantIDs(t, "container metrics", inner, tt.containers)
 		})
 	}
 }
 
 // kubernetes/kubernetes#140778
 func TestSandboxMetricsNeedAListing(t *testing.T) {
-	n := newNode()
-	n.replaced()
-	kept, dropped := n.index().SandboxMetrics(n.metrics(), statskey.Options{})
-	wantIDs(t, "with the listing", kept, "s2")
+	n := fakenode.New(t, lifecycletest.Containerd)
+	n.ReplacePod()
+	kept, dropped := statskeycri.NewIndex(listings(n)).SandboxMetrics(n.SandboxMetrics(), statskey.Options{})
+	fakenode.WantIDs(t, "with the listing", kept, "s2")
 	if len(dropped) != 1 || dropped[0].Value.PodSandboxId != "s1" || dropped[0].Reason != statskey.Terminated {
 		t.Errorf("dropped %v, want s1 as terminated", dropped)
 	}
-	kept, _ = new(statskeycri.Index).SandboxMetrics(n.metrics(), statskey.Options{})
-	wantIDs(t, "without it", kept, "s1 s2")
+	kept, _ = new(statskeycri.Index).SandboxMetrics(n.SandboxMetrics(), statskey.Options{})
+	fakenode.WantIDs(t, "without it", kept, "s1 s2")
 }
 
 func TestUnlistedStatsAreKeyedByTheirOwnNames(t *testing.T) {
-	n := newNode()
-	n.replaced()
+	n := fakenode.New(t, lifecycletest.Containerd)
+	n.ReplacePod()
 	var none statskeycri.Index
-	containers, _ := none.ContainerStats(n.containerStats(), statskey.Options{})
-	wantIDs(t, "by labels", containers, "c2")
-	containers, _ = none.ContainerStats(n.containerStats(), statskey.Options{KeepLiveUIDs: true})
-	wantIDs(t, "either may be live", containers, "c1 c2")
+	containers, _ := none.ContainerStats(n.ContainerStats(), statskey.Options{})
+	fakenode.WantIDs(t, "by labels", containers, "c2")
+	containers, _ = none.ContainerStats(n.ContainerStats(), statskey.Options{KeepLiveUIDs: true})
+	fakenode.WantIDs(t, "either may be live", containers, "c1 c2")
 
-	stats := n.sandboxStats()
+	stats := n.SandboxStats()
 	stats[0].Attributes.Labels, stats[1].Attributes.Metadata = nil, nil
 	sandboxes, _ := none.SandboxStats(stats, statskey.Options{})
-	wantIDs(t, "one by metadata, one by labels", sandboxes, "s2")
+	fakenode.WantIDs(t, "one by metadata, one by labels", sandboxes, "s2")
 }
 
 func TestListingsStandInForMissingLabels(t *testing.T) {
-	n := newNode()
-	n.replaced()
-	stats := n.containerStats()
-	sandboxes := must(n.ListPodSandbox(background, &runtimeapi.ListPodSandboxRequest{})).Items
-	containers := must(n.ListContainers(background, &runtimeapi.ListContainersRequest{})).Containers
+	n := fakenode.New(t, lifecycletest.Containerd)
+	n.ReplacePod()
+	stats := n.ContainerStats()
+	sandboxes, containers := listings(n)
 	for _, c := range containers {
 		c.Labels = nil
 	}
 	kept, _ := statskeycri.NewIndex(nil, containers).ContainerStats(stats, statskey.Options{KeepLiveUIDs: true})
-	wantIDs(t, "labels in the stats alone", kept, "c2")
+	fakenode.WantIDs(t, "labels in the stats alone", kept, "c2")
 	for _, s := range stats {
 		s.Attributes.Labels = nil
 	}
 	kept, _ = statskeycri.NewIndex(sandboxes, containers).ContainerStats(stats, statskey.Options{})
-	wantIDs(t, "no labels at all", kept, "c2")
+	fakenode.WantIDs(t, "no labels at all", kept, "c2")
 }
 
 func TestRepeatedIDKeepsTheSampleWithFigures(t *testing.T) {
-	n := newNode()
-	n.start(n.run("web", "u1", 0), "app", 0)
-	full := n.containerStats()[0]
+	n := fakenode.New(t, lifecycletest.Containerd)
+	n.Start(n.Sandbox(pod("web", "u1"), 0), "app", 0)
+	full := n.ContainerStats()[0]
 	stats := []*runtimeapi.ContainerStats{{Attributes: full.Attributes}, full}
 	for range 2 {
-		if kept, _ := n.index().ContainerStats(stats, statskey.Options{}); len(kept) != 1 || kept[0] != full {
+		if kept, _ := statskeycri.NewIndex(listings(n)).ContainerStats(stats, statskey.Options{}); len(kept) != 1 || kept[0] != full {
 			t.Errorf("kept %v", kept)
 		}
 		slices.Reverse(stats)
