@@ -9,13 +9,16 @@ import (
 	"time"
 
 	"github.com/crikit/crikit/cgroupsd/internal/hostfs"
+	"github.com/crikit/crikit/cgroupsd/internal/systemd"
 )
 
-// A call that keeps losing systemd gives up after about a minute of pauses.
 const (
-	maxAttempts = 64
-	minPause    = 10 * time.Millisecond
-	maxPause    = time.Second
+	// maxOutage is how long a call goes without systemd, in all, before it gives
+	// up. Dialing counts, as do pauses and waits for an answer that never came.
+	// A wait for a slow job does not.
+	maxOutage = time.Minute
+	minPause  = 10 * time.Millisecond
+	maxPause  = time.Second
 )
 
 // takeTurn waits until no other call is changing the unit.
@@ -52,6 +55,8 @@ type attempt struct {
 	name   Name
 	unit   string
 	events []Event
+	// outage is how long the call has gone without systemd so far.
+	outage time.Duration
 }
 
 func (a *attempt) report(e Event) {
@@ -81,12 +86,15 @@ func (m *Manager) do(caller context.Context, name Name, how access, step func(co
 	defer cancel()
 	defer context.AfterFunc(m.lifetime, cancel)()
 
-	var cause error
-	for n, pause := 1, minPause; ; n, pause = n+1, min(2*pause, maxPause) {
-		a := &attempt{cgroup: hostfs.Cgroup{Tree: t, Path: name.path()}, rmdir: m.opts.Rmdir, name: name, unit: name.unit()}
+	var (
+		cause  error
+		outage time.Duration
+	)
+	for pause := minPause; ; pause = min(2*pause, maxPause) {
+		a := &attempt{cgroup: hostfs.Cgroup{Tree: t, Path: name.path()}, rmdir: m.opts.Rmdir, name: name, unit: name.unit(), outage: outage}
 		err := m.try(ctx, a, how, step)
-		var lost *lostError
-		again := errors.As(err, &lost) && n < maxAttempts && ctx.Err() == nil && m.lifetime.Err() == nil
+		outage = a.outage + pause
+		again := errors.As(err, new(*lostError)) && outage < maxOutage && ctx.Err() == nil && m.lifetime.Err() == nil
 		if again {
 			cause = err
 			a.report(Event{Kind: EventRetrying, Err: err})
@@ -112,7 +120,17 @@ func (m *Manager) do(caller context.Context, name Name, how access, step func(co
 	}
 }
 
+// try connects before it takes its turn, so that the calls for one slice wait out
+// an outage together and not one after another.
 func (m *Manager) try(ctx context.Context, a *attempt, how access, step func(context.Context, *attempt) error) (err error) {
+	began := time.Now()
+	a.connection, err = m.connect(ctx, maxOutage-a.outage)
+	connected := time.Now()
+	a.outage += connected.Sub(began)
+	if err != nil {
+		return err
+	}
+	defer a.conn.Release()
 	if how == changing {
 		release, err := m.takeTurn(ctx, a.unit)
 		if err != nil {
@@ -120,10 +138,12 @@ func (m *Manager) try(ctx context.Context, a *attempt, how access, step func(con
 		}
 		defer release()
 	}
-	if a.connection, err = m.connect(ctx); err != nil {
-		return err
+	err = step(ctx, a)
+	var lost *systemd.LostError
+	if errors.As(err, &lost) {
+		a.outage += min(lost.Silence(), time.Since(connected))
 	}
-	return classify(step(ctx, a))
+	return classify(err)
 }
 
 func acquire(ctx context.Context, tokens chan<- struct{}) error {

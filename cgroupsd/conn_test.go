@@ -283,10 +283,73 @@ func TestRetriesEnd(t *testing.T) {
 		n.systemd.SetFaults(faults{RefuseDials: true})
 		_, err := n.Ensure(within(t, time.Second), pod, limits)
 		wantError(t, err, context.DeadlineExceeded, "connection refused")
-		takes(t, 57*time.Second, func() {
+		takes(t, 59*time.Second, func() {
 			_, err = n.Ensure(t.Context(), pod, limits)
 			wantError(t, err, cgroupsd.ErrUnavailable, "connection refused", pod.String())
 		})
+	})
+}
+
+// A frozen systemd still accepts connections.
+func TestFrozenSystemdIsUnavailableAfterAMinute(t *testing.T) {
+	slices := map[string]func(caller int) cgroupsd.Name{
+		"one slice":   func(int) cgroupsd.Name { return pod },
+		"many slices": func(caller int) cgroupsd.Name { return cgroupsd.Name{"kubepods", fmt.Sprint("many", caller)} },
+	}
+	for what, nameFor := range slices {
+		for _, connected := range []bool{false, true} {
+			inBubble(t, func(t *testing.T, n *node) {
+				if connected {
+					n.ensure(nil, cgroupsd.Created)
+				}
+				n.systemd.SetFaults(faults{Hang: true})
+				var callers sync.WaitGroup
+				for i := range many() {
+					callers.Go(func() {
+						time.Sleep(time.Duration(i/2) * 7 * time.Second) // they come in pairs
+						began := time.Now()
+						_, err := n.Ensure(t.Context(), nameFor(i), limits)
+						took := time.Since(began)
+						if !errors.Is(err, cgroupsd.ErrUnavailable) || took < 58*time.Second || took > 62*time.Second {
+							t.Errorf("%s, connected %t: caller %d got %v after %v", what, connected, i, err, took)
+						}
+					})
+				}
+				callers.Wait()
+				n.systemd.SetFaults(faults{})
+				_, err := n.Ensure(t.Context(), pod, limits)
+				must(t, err)
+			})
+		}
+	}
+}
+
+func TestWaitForAJobIsNoOutage(t *testing.T) {
+	inBubble(t, func(t *testing.T, n *node) {
+		n.systemd.SetFaults(faults{JobDelay: 5 * time.Minute})
+		for minute := range 4 {
+			time.AfterFunc(time.Duration(minute+1)*time.Minute, n.systemd.Reexec)
+		}
+		takes(t, 5*time.Minute, func() { n.ensure(limits, cgroupsd.Created) })
+	})
+}
+
+func TestIdleConnectionIsClosed(t *testing.T) {
+	inBubble(t, func(t *testing.T, n *node) {
+		n.systemd.SetFaults(faults{JobDelay: time.Minute})
+		n.ensure(limits, cgroupsd.Created)
+		for range 10 {
+			time.Sleep(9 * time.Second)
+			n.ensure(limits, cgroupsd.Unchanged)
+		}
+		wantEqual(t, "handshakes while in use", n.systemd.Calls("Hello"), 1)
+
+		time.Sleep(11 * time.Second)
+		synctest.Wait()
+		wantEqual(t, "connections when idle", n.systemd.Connections(), 0)
+		n.events = nil
+		takes(t, 0, func() { n.ensure(limits, cgroupsd.Unchanged) })
+		wantEqual(t, "events of the next call", len(n.events), 0)
 	})
 }
 
@@ -343,7 +406,7 @@ func TestChangesToOneSliceTakeTurns(t *testing.T) {
 
 func TestAdapterTimesOut(t *testing.T) {
 	inBubble(t, func(t *testing.T, n *node) {
-		n.systemd.SetFaults(faults{Hang: true})
+		n.systemd.SetFaults(faults{JobDelay: time.Hour})
 		adapter, err := n.For(&cgroups.Cgroup{Systemd: true, Name: pod.String()})
 		must(t, err)
 		takes(t, 6*time.Minute, func() {

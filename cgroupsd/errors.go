@@ -27,6 +27,8 @@ var (
 	ErrUnavailable = errors.New("systemd is unavailable")
 )
 
+var errOutage = fmt.Errorf("no answer for %v", maxOutage)
+
 // OverrideError reports an administrator's file that would undo an asked limit
 // at the next daemon-reload.
 type OverrideError struct {

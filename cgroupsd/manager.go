@@ -37,7 +37,7 @@ type Options struct {
 	// of its hierarchies. The default is /sys/fs/cgroup.
 	CgroupRoot string
 	// AdapterTimeout bounds each call of the adapters from [Manager.For], which
-	// take no context. The default is two minutes.
+	// take no context, and of [Manager.EnsurePod]. The default is two minutes.
 	AdapterTimeout time.Duration
 	// OnEvent, if set, is called on the calling goroutine with no lock held.
 	OnEvent func(context.Context, Event)
@@ -67,7 +67,8 @@ type connection struct {
 	searchPath []string // for unit files
 }
 
-// New returns a manager, which connects on first use.
+// New returns a manager. It connects when a call needs to, and disconnects after
+// ten seconds without one.
 func New(opts Options) *Manager {
 	if opts.Dial == nil {
 		opts.Dial = func(ctx context.Context, socket string) (net.Conn, error) {
@@ -112,17 +113,19 @@ func (m *Manager) cgroups() (*hostfs.Tree, error) {
 }
 
 // connect returns the current connection, or replaces a broken one. However
-// many callers find it broken, one of them dials.
-func (m *Manager) connect(ctx context.Context) (*connection, error) {
-	if err := acquire(ctx, m.dialing); err != nil {
-		return nil, err
+// many callers find it broken, one of them dials. The caller must release it.
+func (m *Manager) connect(caller context.Context, limit time.Duration) (*connection, error) {
+	ctx, cancel := context.WithTimeoutCause(caller, limit, errOutage)
+	defer cancel()
+	if acquire(ctx, m.dialing) != nil {
+		return nil, cmp.Or(caller.Err(), fmt.Errorf("%w: %w", ErrUnavailable, errOutage))
 	}
 	defer func() { <-m.dialing }()
 	if m.lifetime.Err() != nil {
 		return nil, ErrClosed
 	}
 	if m.current != nil {
-		if !m.current.conn.Broken() {
+		if m.current.conn.Acquire() {
 			return m.current, nil
 		}
 		m.current.conn.Close()

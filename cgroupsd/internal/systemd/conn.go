@@ -3,6 +3,7 @@ package systemd
 import (
 	"bufio"
 	"context"
+	"errors"
 	"fmt"
 	"io/fs"
 	"math"
@@ -22,6 +23,12 @@ const (
 	// replyTimeout is how long a connection may owe an answer before it is
 	// given up.
 	replyTimeout = 30 * time.Second
+	// maxIdle is how long a connection stays open without a user. systemd writes
+	// every signal about every unit to each connection on its private socket,
+	// whether or not the other end has asked for it. A new connection costs it
+	// as much as the signals of a few units, so calls that are seconds apart, as
+	// a kubelet's are, share one.
+	maxIdle = 10 * time.Second
 )
 
 var errNoAnswer = fmt.Errorf("no answer within %v", replyTimeout)
@@ -32,6 +39,14 @@ var errNoAnswer = fmt.Errorf("no answer within %v", replyTimeout)
 type LostError struct{ cause error }
 
 func (e *LostError) Error() string { return e.cause.Error() }
+
+// Silence returns how long systemd had owed an answer when the connection failed.
+func (e *LostError) Silence() time.Duration {
+	if errors.Is(e.cause, errNoAnswer) {
+		return replyTimeout
+	}
+	return 0
+}
 
 // Conn is a connection. It is safe for concurrent use, and once broken it stays
 // so.
@@ -49,9 +64,11 @@ type Conn struct {
 	inFlight chan struct{} // holds a token for each entry of pending
 	jobs     jobs
 
-	mu      sync.Mutex
-	serial  uint32
-	pending map[uint32]pendingCall
+	mu       sync.Mutex
+	serial   uint32
+	pending  map[uint32]pendingCall
+	users    int
+	released time.Time // when a user last left
 }
 
 type pendingCall struct {
@@ -73,6 +90,36 @@ func managerMethod(name string, args ...any) method {
 
 // Broken reports whether the connection has failed or was closed.
 func (c *Conn) Broken() bool { return c.ctx.Err() != nil }
+
+// Acquire keeps the connection from closing itself as idle, until [Conn.Release].
+// It returns false if the connection is broken.
+func (c *Conn) Acquire() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.Broken() {
+		return false
+	}
+	c.users++
+	return true
+}
+
+// Release undoes [Dial] or a successful [Conn.Acquire].
+func (c *Conn) Release() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.users--
+	c.released = time.Now()
+}
+
+// closeIfIdle also waits for abandoned calls, which could otherwise be carried out
+// after those of the next connection.
+func (c *Conn) closeIfIdle() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.users == 0 && len(c.pending) == 0 && time.Since(c.released) >= maxIdle {
+		c.fail(net.ErrClosed)
+	}
+}
 
 // Close ends the calls under way, and waits for the connection's goroutines.
 func (c *Conn) Close() {

@@ -28,7 +28,8 @@ type Features struct {
 	Properties map[string]bool
 }
 
-// Dial opens a socket, and returns once systemd has answered on it.
+// Dial opens a socket, and returns once systemd has answered on it. The caller
+// has acquired the connection.
 func Dial(ctx context.Context, open func(context.Context, string) (net.Conn, error), socket string, properties []string) (*Conn, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, replyTimeout, errNoAnswer)
 	defer cancel()
@@ -40,7 +41,7 @@ func Dial(ctx context.Context, open func(context.Context, string) (net.Conn, err
 		return nil, err
 	}
 	c := &Conn{
-		stream: stream, pending: map[uint32]pendingCall{}, jobs: jobs{waiters: map[string]*waiter{}},
+		stream: stream, users: 1, pending: map[uint32]pendingCall{}, jobs: jobs{waiters: map[string]*waiter{}},
 		outbox: make(chan wire.Frame, maxInFlight), inFlight: make(chan struct{}, maxInFlight),
 	}
 	c.ctx, c.fail = context.WithCancelCause(context.Background())

@@ -130,7 +130,8 @@ func (c *Conn) await(ctx context.Context, unit string, begin func() (dbus.Object
 
 // pollJobs wakes the waiters whose job has ended without a signal. One call
 // serves them all: systemd runs jobs only when it has no call to answer, so a
-// poll by each waiter could starve the very jobs they wait for.
+// poll by each waiter could starve the very jobs they wait for. Its ticks also
+// serve to close an idle connection.
 func (c *Conn) pollJobs() {
 	for {
 		select {
@@ -138,6 +139,7 @@ func (c *Conn) pollJobs() {
 		case <-c.ctx.Done():
 			return
 		}
+		c.closeIfIdle()
 		waiting := map[dbus.ObjectPath]*waiter{}
 		c.jobs.mu.Lock()
 		for _, w := range c.jobs.waiters {

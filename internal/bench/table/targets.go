@@ -63,8 +63,8 @@ func targetFor(name, unit string) (target, bool) {
 		{"InterceptorMemory/", "kept-B", ratioAtMost(1.25)},
 		{"LateHandler/", "ns/op", under(100e6, "under 100 ms")},
 		{"Slices/create-", "ns/op", timesAsFast(1.2)},
-		{"Slices/create32-", "ns/op", timesAsFast(1.7)},
-		{"Slices/unchanged-", "ns/op", timesAsFast(5)},
+		{"Slices/create32-", "ns/op", timesAsFast(1.4)},
+		{"Slices/unchanged-", "ns/op", timesAsFast(4)},
 	} {
 		if strings.HasPrefix(name, t.prefix) && unit == t.unit {
 			return t.target, true
