@@ -28,6 +28,7 @@ type verb int
 const (
 	ensure verb = iota
 	update
+	ensurePod
 	apply // the adapter's Apply
 	set   // the adapter's Set
 )
@@ -89,7 +90,7 @@ func (c *convergence) run(ctx context.Context, a *attempt) error {
 
 func (c *convergence) prepare() error {
 	c.prepared = true
-	c.mayStart = c.verb == ensure || c.verb == apply || c.verb == set && c.cgroup.Exists()
+	c.mayStart = c.verb == ensure || c.verb == ensurePod || c.verb == apply || c.verb == set && c.cgroup.Exists()
 	for _, l := range c.asked.Limits(c.cgroup.Text) {
 		c.limits = append(c.limits, &limit{Limit: l})
 	}
@@ -129,6 +130,9 @@ func (c *convergence) settle(ctx context.Context) error {
 			return ErrMasked
 		case state != Active && !c.mayStart:
 			return c.notFound(state, config)
+		}
+		if c.verb == ensurePod && state == Active && c.outcome == Unchanged {
+			c.keepChosenLimits()
 		}
 		if err := c.checkOverrides(config); err != nil {
 			return err

@@ -25,7 +25,7 @@
 // Every call ends with its context. One that loses systemd reconnects, finds
 // out what happened, and goes on.
 //
-// [Manager.For] returns a cgroups.Manager, for code that is written against
-// that interface, as the kubelet is. Package cgroupsdtest has a fake systemd
-// for unit tests.
+// [Manager.EnsurePod] is for the kubelet's sync of a pod. [Manager.For] returns a
+// cgroups.Manager, for code that is written against that interface. Package
+// cgroupsdtest has a fake systemd for unit tests.
 package cgroupsd

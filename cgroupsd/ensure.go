@@ -7,6 +7,7 @@ import (
 
 	"github.com/opencontainers/cgroups"
 
+	"github.com/crikit/crikit/cgroupsd/internal/hostfs"
 	"github.com/crikit/crikit/cgroupsd/internal/limits"
 	"github.com/crikit/crikit/internal/enum"
 )
@@ -46,6 +47,11 @@ func (m *Manager) Update(ctx context.Context, name Name, r *cgroups.Resources) (
 }
 
 func (m *Manager) converge(ctx context.Context, name Name, r *cgroups.Resources, v verb) (Outcome, error) {
+	translate := func(t *hostfs.Tree) *limits.Request { return limits.Translate(r, t.V2, t.Controllers) }
+	return m.convergeOn(ctx, name, translate, v)
+}
+
+func (m *Manager) convergeOn(ctx context.Context, name Name, translate func(*hostfs.Tree) *limits.Request, v verb) (Outcome, error) {
 	if err := name.validate(); err != nil {
 		return 0, err
 	}
@@ -53,7 +59,7 @@ func (m *Manager) converge(ctx context.Context, name Name, r *cgroups.Resources,
 	if err != nil {
 		return 0, err
 	}
-	c := &convergence{verb: v, asked: limits.Translate(r, t.V2, t.Controllers), outcome: Unchanged}
+	c := &convergence{verb: v, asked: translate(t), outcome: Unchanged}
 	if !c.lenient() && len(c.asked.Refusals) > 0 {
 		return 0, refusalError(c.asked.Refusals...)
 	}

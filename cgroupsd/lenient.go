@@ -13,10 +13,10 @@ import (
 	"github.com/crikit/crikit/cgroupsd/internal/systemd"
 )
 
-// lenient reports whether the call is the adapter's. The kubelet exits on most
-// of its errors, so it goes on wherever opencontainers/cgroups would, and
-// reports what it left out as events.
-func (c *convergence) lenient() bool { return c.verb == apply || c.verb == set }
+// lenient reports whether the call is the kubelet's. The kubelet exits on most of
+// the adapter's errors, so such a call goes on wherever opencontainers/cgroups
+// would, and reports what it left out as events.
+func (c *convergence) lenient() bool { return c.verb != ensure && c.verb != update }
 
 // settleLeniently is settle, with cgroupfs alone where systemd will not do.
 // opencontainers/cgroups sends no limit when it creates a unit, and never
@@ -52,7 +52,7 @@ func (c *convergence) canBypass(err error) bool {
 	case errors.As(err, new(*systemd.LostError)), errors.Is(err, fs.ErrPermission), errors.Is(err, ErrNotFound):
 		return false
 	case errors.Is(err, ErrMasked):
-		return c.verb == apply
+		return c.verb != set
 	}
 	config, _ := hostfs.ReadUnitConfig(c.searchPath, c.unit)
 	return c.cgroup.Exists() || config.Fragment != "" && !config.Transient
