@@ -12,7 +12,8 @@ import (
 type EventKind int
 
 const (
-	// EventDropped means that a reply held dead duplicates.
+	// EventDropped means that a reply held duplicates: dead ones for an
+	// [Interceptor], and running ones for [WrapRuntime].
 	EventDropped EventKind = iota + 1
 	// EventSkipped means that a reply was passed on unchecked, because a listing
 	// failed or a stream was too long to hold.
@@ -30,7 +31,7 @@ type Event struct {
 	Kind EventKind
 	// Method is the call's short name, such as "ListContainerStats".
 	Method string
-	// Entries are the dead duplicates, in order of ID.
+	// Entries are the duplicates, in order of ID.
 	Entries []statskey.Entry
 	// ReportOnly is set if they were left in the reply.
 	ReportOnly bool
@@ -55,5 +56,9 @@ func (e Event) String() string {
 		}
 		names = append(names, fmt.Sprintf("%q (UID %q, ID %q)", entry.Key, entry.UID, entry.ID))
 	}
-	return fmt.Sprintf("%s: %s dead duplicates: %s", e.Method, verb, strings.Join(names, ", "))
+	state := "dead"
+	if len(e.Entries) > 0 && e.Entries[0].State == statskey.Running {
+		state = "running"
+	}
+	return fmt.Sprintf("%s: %s %s duplicates: %s", e.Method, verb, state, strings.Join(names, ", "))
 }
