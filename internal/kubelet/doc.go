@@ -1,6 +1,6 @@
 // Package kubelet holds tests that run the kubelet's own code, imported from
-// k8s.io/kubernetes, against crikit's wrappers, interceptor and fakes. It also
-// compiles and runs the snippets of docs/adopt-kubelet.md.
+// k8s.io/kubernetes, against crikit's wrappers, interceptor and fakes. The folder whole
+// has a whole kubelet with the wrappers of docs/adopt-kubelet.md.
 //
 // The runtime manager, the PLEGs, the status cache, the garbage collector, the
 // image manager, the resource collector and cri-client are real. The pod workers

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -32,13 +33,15 @@ const (
 type Node struct {
 	// Runtime asks the runtime directly, whichever socket the kubelet uses.
 	Runtime *guest.Runtime
+	// Command is the kubelet's program, with any flags of its own.
+	Command []string
 }
 
 // New starts the runtime, but no kubelet yet. When the test ends it stops the
 // kubelet and removes every pod.
 func New(t *testing.T) *Node {
 	t.Helper()
-	n := &Node{guest.Start(t)}
+	n := &Node{Runtime: guest.Start(t), Command: []string{"kubelet"}}
 	t.Cleanup(func() {
 		n.StopKubelet()
 		if t.Failed() {
@@ -87,8 +90,9 @@ evictionHard: {memory.available: "0%"}
 `+strings.Join(settings, "\n")+"\n", 0o644)
 	guest.Run(t, "mkdir", "-p", manifests)
 	// Before 1.27 the endpoint can only be given as a flag.
-	guest.Run(t, "systemd-run", "-q", "--collect", "-u", "kubelet", "-p", "StandardOutput=append:"+KubeletLog,
-		"kubelet", "--config", config, "--container-runtime-endpoint=unix://"+socket, "--housekeeping-interval=1m", "-v=2")
+	flags := []string{"--config", config, "--container-runtime-endpoint=unix://" + socket, "--housekeeping-interval=1m", "-v=2"}
+	unit := []string{"-q", "--collect", "-u", "kubelet", "-p", "StandardOutput=append:" + KubeletLog}
+	guest.Run(t, "systemd-run", slices.Concat(unit, n.Command, flags)...)
 }
 
 // StopKubelet stops the kubelet if it is running. Containers keep running.

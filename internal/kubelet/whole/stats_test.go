@@ -1,4 +1,6 @@
-package kubelet_test
+//go:build linux
+
+package main
 
 import (
 	"context"
@@ -15,36 +17,7 @@ import (
 	statsapi "k8s.io/kubelet/pkg/apis/stats/v1alpha1"
 	"k8s.io/kubernetes/pkg/kubelet/metrics/collectors"
 	serverstats "k8s.io/kubernetes/pkg/kubelet/server/stats"
-
-	"github.com/crikit/crikit/statskey"
 )
-
-type uniqueSeries struct {
-	serverstats.ResourceAnalyzer // the kubelet's SummaryProvider
-	dead                         func(types.UID) bool
-}
-
-func (u uniqueSeries) GetCPUAndMemoryStats(ctx context.Context) (*statsapi.Summary, error) {
-	s, err := u.ResourceAnalyzer.GetCPUAndMemoryStats(ctx)
-	if err != nil {
-		return nil, err
-	}
-	s.Pods = slices.DeleteFunc(s.Pods, func(p statsapi.PodStats) bool { return u.dead(types.UID(p.PodRef.UID)) })
-	s.Pods, _ = statskey.Dedupe(s.Pods, func(p statsapi.PodStats) statskey.Entry {
-		return entry(p.PodRef, "", p.StartTime)
-	}, statskey.Options{})
-	for i, p := range s.Pods {
-		s.Pods[i].Containers, _ = statskey.Dedupe(p.Containers, func(c statsapi.ContainerStats) statskey.Entry {
-			return entry(p.PodRef, c.Name, c.StartTime)
-		}, statskey.Options{})
-	}
-	return s, nil
-}
-
-func entry(pod statsapi.PodReference, container string, start metav1.Time) statskey.Entry {
-	key := statskey.Key{Namespace: pod.Namespace, Pod: pod.Name, Container: container}
-	return statskey.Entry{Key: key, UID: pod.UID, CreatedAt: start.Time}
-}
 
 // fixedSummary builds a new summary for each call, as the kubelet's does.
 type fixedSummary struct {
