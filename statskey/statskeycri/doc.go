@@ -1,5 +1,8 @@
 // Package statskeycri applies package statskey to CRI stats and metrics.
 //
+// A kubelet calls [WrapRuntime], so that two running instances of a container do
+// not make its /metrics fail.
+//
 // CRI stats carry no state, and sandbox metrics only IDs, so they cannot rank
 // themselves. An [Index] joins them with the runtime's listings. A collector
 // fetches the stats, then the listings, and keeps one entry for each series:

@@ -103,9 +103,14 @@ func (w *wrapper) ListPodSandboxStats(ctx context.Context, filter *runtimeapi.Po
 		stats = append(stats, pod.GetLinux().GetContainers()...)
 	}
 	surplus := w.surplus(ctx, "ListPodSandboxStats", listed, stats)
-	for _, pod := range pods {
-		if linux := pod.GetLinux(); linux != nil && len(surplus) > 0 {
-			linux.Containers = withoutIDs(linux.Containers, surplus)
+	if len(surplus) == 0 {
+		return pods, nil
+	}
+	pods = slices.Clone(pods) // the service's messages are not ours to change
+	for i, pod := range pods {
+		if pod.GetLinux() != nil {
+			pods[i] = proto.Clone(pod).(*runtimeapi.PodSandboxStats)
+			pods[i].Linux.Containers = withoutIDs(pod.Linux.Containers, surplus)
 		}
 	}
 	return pods, nil
@@ -141,11 +146,14 @@ func (w *wrapper) surplus(ctx context.Context, method string, listed listing, st
 	ids, event := map[string]bool{}, Event{Kind: EventDropped, Method: method, ReportOnly: w.opts.ReportOnly}
 	for _, d := range dropped {
 		id := d.Value.GetAttributes().GetId()
-		ids[id] = !w.opts.ReportOnly
+		ids[id] = true
 		event.Entries = append(event.Entries, listed.running[id].Entry)
 	}
 	slices.SortFunc(event.Entries, func(a, b statskey.Entry) int { return cmp.Compare(a.ID, b.ID) })
 	w.emit(ctx, event)
+	if w.opts.ReportOnly {
+		return nil
+	}
 	return ids
 }
 
@@ -233,5 +241,8 @@ func sampledEntry(s *runtimeapi.ContainerStats) statskey.Entry {
 }
 
 func withoutIDs(stats []*runtimeapi.ContainerStats, ids map[string]bool) []*runtimeapi.ContainerStats {
-	return slices.DeleteFunc(stats, func(s *runtimeapi.ContainerStats) bool { return ids[s.GetAttributes().GetId()] })
+	if len(ids) == 0 {
+		return stats
+	}
+	return slices.DeleteFunc(slices.Clone(stats), func(s *runtimeapi.ContainerStats) bool { return ids[s.GetAttributes().GetId()] })
 }

@@ -14,6 +14,7 @@ import (
 	cri "k8s.io/cri-api/pkg/apis"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/crikit/crikit/internal/testing/fakenode"
 	"github.com/crikit/crikit/lifecycle/lifecycletest"
 	"github.com/crikit/crikit/statskey/statskeycri"
 )
@@ -69,15 +70,15 @@ func (s *statsService) ListPodSandboxStats(ctx context.Context, f *runtimeapi.Po
 
 // wrappedNode has the pod web, whose app runs as c1 in s1.
 type wrappedNode struct {
-	node
+	*fakenode.Node
 	service *statsService
 	wrapper cri.RuntimeService
 	events  []statskeycri.Event
 }
 
-func newWrappedNode(opts statskeycri.Options) *wrappedNode {
-	n := &wrappedNode{node: newNode()}
-	n.start(n.run("web", "u1", 0), "app", 0)
+func newWrappedNode(t *testing.T, opts statskeycri.Options) *wrappedNode {
+	n := &wrappedNode{Node: fakenode.New(t, lifecycletest.Containerd)}
+	n.Start(n.Sandbox(pod("web", "u1"), 0), "app", 0)
 	n.service = &statsService{runtime: n.Runtime}
 	opts.OnEvent = func(_ context.Context, e statskeycri.Event) { n.events = append(n.events, e) }
 	n.wrapper = statskeycri.WrapRuntime(n.service, opts)
@@ -86,56 +87,64 @@ func newWrappedNode(opts statskeycri.Options) *wrappedNode {
 
 // list makes the calls with which the kubelet begins to collect stats.
 func (n *wrappedNode) list() {
-	must(n.wrapper.ListContainers(background, &runtimeapi.ContainerFilter{}))
-	must(n.wrapper.ListPodSandbox(background, &runtimeapi.PodSandboxFilter{}))
+	n.Must(fakenode.ErrOf(n.wrapper.ListContainers(n.Context(), &runtimeapi.ContainerFilter{})))
+	n.Must(fakenode.ErrOf(n.wrapper.ListPodSandbox(n.Context(), &runtimeapi.PodSandboxFilter{})))
 }
 
 func (n *wrappedNode) stats() []*runtimeapi.ContainerStats {
-	return must(n.wrapper.ListContainerStats(background, &runtimeapi.ContainerStatsFilter{}))
+	stats, err := n.wrapper.ListContainerStats(n.Context(), &runtimeapi.ContainerStatsFilter{})
+	n.Must(err)
+	return stats
 }
 
 func TestWrapRuntimeKeepsOneRunningInstance(t *testing.T) {
 	for name, c := range map[string]struct {
-		prepare func(node)
+		prepare func(*fakenode.Node)
 		want    string
 		healthy bool
 	}{
-		"one instance":   {func(node) {}, "c1", true},
-		"two containers": {func(n node) { n.start("s1", "sidecar", 0) }, "c1 c2", true},
-		"a restart":      {func(n node) { check(n.Exit("c1", 1)); n.start("s1", "app", 1) }, "c1 c2", true},
-		"two UIDs":       {func(n node) { n.start(n.run("web", "u2", 0), "app", 0) }, "c1 c2", true},
-		"a created one":  {func(n node) { n.create("s1", "app", 1) }, "c1 c2", true},
-		"two instances":  {func(n node) { n.start("s1", "app", 1) }, "c2", false},
-		"a clock step":   {func(n node) { n.StepClock(-time.Hour); n.start("s1", "app", 1) }, "c2", false},
-		"three instances": {func(n node) {
-			n.start("s1", "app", 2)
-			n.start("s1", "app", 1)
+		"one instance":   {func(*fakenode.Node) {}, "c1", true},
+		"two containers": {func(n *fakenode.Node) { n.Start("s1", "sidecar", 0) }, "c1 c2", true},
+		"a restart": {func(n *fakenode.Node) {
+			n.Must(n.Runtime.Exit("c1", 1))
+			n.Start("s1", "app", 1)
+		}, "c1 c2", true},
+		"two UIDs":      {func(n *fakenode.Node) { n.Start(n.Sandbox(pod("web", "u2"), 0), "app", 0) }, "c1 c2", true},
+		"a created one": {func(n *fakenode.Node) { n.Create("s1", "app", 1) }, "c1 c2", true},
+		"two instances": {func(n *fakenode.Node) { n.Start("s1", "app", 1) }, "c2", false},
+		"a clock step": {func(n *fakenode.Node) {
+			n.Runtime.StepClock(-time.Hour)
+			n.Start("s1", "app", 1)
 		}, "c2", false},
-		"two ready sandboxes": {func(n node) { n.start(n.run("web", "u1", 1), "app", 1) }, "c2", false},
-		"one sandbox that is not ready": {func(n node) {
-			n.start("s1", "app", 1)
-			check(n.MakeNotReady("s1"))
+		"three instances": {func(n *fakenode.Node) {
+			n.Start("s1", "app", 2)
+			n.Start("s1", "app", 1)
+		}, "c2", false},
+		"two ready sandboxes": {func(n *fakenode.Node) { n.Start(n.Sandbox(pod("web", "u1"), 1), "app", 1) }, "c2", false},
+		"one sandbox that is not ready": {func(n *fakenode.Node) {
+			n.Start("s1", "app", 1)
+			n.Must(n.Runtime.MakeNotReady("s1"))
 		}, "c2", false},
 		// In these the kubelet ignores c2, so c1 is all that the pod has.
-		"the later is unknown": {func(n node) {
-			check(n.MakeUnknown(n.start("s1", "app", 1), lifecycletest.UnknownOptions{}))
+		"the later is unknown": {func(n *fakenode.Node) {
+			n.Must(n.Runtime.MakeUnknown(n.Start("s1", "app", 1), lifecycletest.UnknownOptions{}))
 		}, "c1 c2", false},
-		"the later's sandbox is not ready": {func(n node) {
-			n.start(n.run("web", "u1", 1), "app", 1)
-			check(n.MakeNotReady("s2"))
+		"the later's sandbox is not ready": {func(n *fakenode.Node) {
+			n.Start(n.Sandbox(pod("web", "u1"), 1), "app", 1)
+			n.Must(n.Runtime.MakeNotReady("s2"))
 		}, "c1 c2", false},
 	} {
 		t.Run(name, func(t *testing.T) {
-			n := newWrappedNode(statskeycri.Options{})
-			c.prepare(n.node)
-			wantIDs(t, "without a listing", n.stats(), c.want)
+			n := newWrappedNode(t, statskeycri.Options{})
+			c.prepare(n.Node)
+			fakenode.WantIDs(t, "without a listing", n.stats(), c.want)
 			if c.healthy && (n.service.calls != 1 || len(n.events) != 0) {
 				t.Errorf("a healthy node had %d calls and the events %v", n.service.calls, n.events)
 			}
 
 			n.list()
 			n.service.calls = 0
-			wantIDs(t, "after a listing", n.stats(), c.want)
+			fakenode.WantIDs(t, "after a listing", n.stats(), c.want)
 			if n.service.calls != 1 {
 				t.Errorf("%d calls after a listing, want 1", n.service.calls)
 			}
@@ -144,36 +153,38 @@ func TestWrapRuntimeKeepsOneRunningInstance(t *testing.T) {
 }
 
 func TestWrapRuntimeCoversSandboxStats(t *testing.T) {
-	n := newWrappedNode(statskeycri.Options{})
-	n.start("s1", "app", 1)
+	n := newWrappedNode(t, statskeycri.Options{})
+	n.Start("s1", "app", 1)
 	n.list()
-	pods := must(n.wrapper.ListPodSandboxStats(background, nil))
-	wantIDs(t, "sandboxes", pods, "s1")
-	wantIDs(t, "containers", pods[0].Linux.Containers, "c2")
+	pods, err := n.wrapper.ListPodSandboxStats(n.Context(), nil)
+	n.Must(err)
+	fakenode.WantIDs(t, "sandboxes", pods, "s1")
+	fakenode.WantIDs(t, "containers", pods[0].Linux.Containers, "c2")
 	if got := n.events[0].String(); !strings.HasPrefix(got, "ListPodSandboxStats: dropped running duplicates") || !strings.Contains(got, `"c1"`) {
 		t.Errorf("the event is %q", got)
 	}
 }
 
 func TestWrapRuntimeDropsNothingForAnInstanceThatTheCallerLacks(t *testing.T) {
-	n := newWrappedNode(statskeycri.Options{})
+	n := newWrappedNode(t, statskeycri.Options{})
 	n.list()
-	n.start("s1", "app", 1)
-	wantIDs(t, "started since the listing", n.stats(), "c1 c2")
+	n.Start("s1", "app", 1)
+	fakenode.WantIDs(t, "started since the listing", n.stats(), "c1 c2")
 
 	n.list()
-	only := must(n.wrapper.ListContainerStats(background, &runtimeapi.ContainerStatsFilter{Id: "c1"}))
-	wantIDs(t, "left out by a filter", only, "c1")
+	only, err := n.wrapper.ListContainerStats(n.Context(), &runtimeapi.ContainerStatsFilter{Id: "c1"})
+	n.Must(err)
+	fakenode.WantIDs(t, "left out by a filter", only, "c1")
 }
 
 func TestWrapRuntimeGoesByNoFilteredOrOldListing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		n := newWrappedNode(statskeycri.Options{})
+		n := newWrappedNode(t, statskeycri.Options{})
 		n.list()
-		n.start("s1", "app", 1)
+		n.Start("s1", "app", 1)
 		time.Sleep(time.Minute)
-		must(n.wrapper.ListContainers(background, &runtimeapi.ContainerFilter{Id: "c1"}))
-		wantIDs(t, "stats", n.stats(), "c2")
+		n.Must(fakenode.ErrOf(n.wrapper.ListContainers(n.Context(), &runtimeapi.ContainerFilter{Id: "c1"})))
+		fakenode.WantIDs(t, "stats", n.stats(), "c2")
 	})
 }
 
@@ -181,18 +192,20 @@ func TestWrapRuntimePassesStatsOnIfAListingFails(t *testing.T) {
 	for _, failing := range []string{"ListContainers", "ListPodSandbox"} {
 		for patience, want := range map[time.Duration]time.Duration{time.Hour: 5 * time.Second, 2 * time.Second: time.Second} {
 			synctest.Test(t, func(t *testing.T) {
-				n := newWrappedNode(statskeycri.Options{})
-				n.start("s1", "app", 1)
+				n := newWrappedNode(t, statskeycri.Options{})
+				n.Start("s1", "app", 1)
 				n.service.fail = func(ctx context.Context, method string) error {
 					if method == failing {
 						<-ctx.Done()
 					}
 					return ctx.Err()
 				}
-				ctx, cancel := context.WithTimeout(background, patience)
+				ctx, cancel := context.WithTimeout(n.Context(), patience)
 				defer cancel()
 				began := time.Now()
-				wantIDs(t, failing, must(n.wrapper.ListContainerStats(ctx, nil)), "c1 c2")
+				stats, err := n.wrapper.ListContainerStats(ctx, nil)
+				n.Must(err)
+				fakenode.WantIDs(t, failing, stats, "c1 c2")
 				if took := time.Since(began); took != want {
 					t.Errorf("it took %v, want %v", took, want)
 				}
@@ -205,23 +218,23 @@ func TestWrapRuntimePassesStatsOnIfAListingFails(t *testing.T) {
 }
 
 func TestWrapRuntimePassesErrorsOn(t *testing.T) {
-	n, refusal := newWrappedNode(statskeycri.Options{}), errors.New("refused")
+	n, refusal := newWrappedNode(t, statskeycri.Options{}), errors.New("refused")
 	n.service.fail = func(context.Context, string) error { return refusal }
-	_, err1 := n.wrapper.ListContainers(background, nil)
-	_, err2 := n.wrapper.ListPodSandbox(background, nil)
-	_, err3 := n.wrapper.ListContainerStats(background, nil)
-	_, err4 := n.wrapper.ListPodSandboxStats(background, nil)
+	_, err1 := n.wrapper.ListContainers(n.Context(), nil)
+	_, err2 := n.wrapper.ListPodSandbox(n.Context(), nil)
+	_, err3 := n.wrapper.ListContainerStats(n.Context(), nil)
+	_, err4 := n.wrapper.ListPodSandboxStats(n.Context(), nil)
 	if errs := []error{err1, err2, err3, err4}; !slices.Equal(errs, slices.Repeat([]error{refusal}, 4)) {
 		t.Errorf("got %v", errs)
 	}
 }
 
 func TestWrapRuntimeOnlyReports(t *testing.T) {
-	n := newWrappedNode(statskeycri.Options{ReportOnly: true})
-	n.start("s1", "app", 1)
-	wantIDs(t, "without a listing", n.stats(), "c1 c2")
+	n := newWrappedNode(t, statskeycri.Options{ReportOnly: true})
+	n.Start("s1", "app", 1)
+	fakenode.WantIDs(t, "without a listing", n.stats(), "c1 c2")
 	n.list()
-	wantIDs(t, "after a listing", n.stats(), "c1 c2")
+	fakenode.WantIDs(t, "after a listing", n.stats(), "c1 c2")
 	if n.service.calls != 4 || len(n.events) != 1 || !n.events[0].ReportOnly || n.events[0].Entries[0].ID != "c1" {
 		t.Errorf("%d calls, and the events %v", n.service.calls, n.events)
 	}
