@@ -24,7 +24,8 @@ type Fault struct {
 	// its name meanwhile, and is in no listing.
 	Delay time.Duration
 	// IgnoreCancel makes the call go on, and take effect, after its caller has
-	// given up. Otherwise it ends with its context and has no effect.
+	// given up. Otherwise it ends with its context and has no effect,
+	// except that a creation on [CRIO] first goes on for some minutes.
 	IgnoreCancel bool
 	// Err fails the call after the delay, without effect.
 	Err error

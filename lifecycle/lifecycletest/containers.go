@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"maps"
 	"math"
+	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"time"
@@ -116,9 +118,17 @@ func (r *Runtime) CreateContainer(ctx context.Context, req *runtimeapi.CreateCon
 			return nil, status.Errorf(codes.Unknown, "specified sandbox not found: %s", req.GetPodSandboxId())
 		case s == nil:
 			return nil, notFound("sandbox", req.GetPodSandboxId())
+		}
+		if r.flavor == CRIO {
+			if err := s.stopLock.share(q); err != nil {
+				return nil, err
+			}
+			defer s.stopLock.unshare()
+		}
+		switch {
 		case !s.ready() && r.flavor == Containerd16:
 			return nil, status.Errorf(codes.NotFound, "sandbox %q has no running task", s.id)
-		case s.stopped && r.flavor == CRIO: // before it looks at the name
+		case s.stopped && r.flavor != Strict: // before it looks at the name
 			return nil, errStopped(s)
 		}
 		c := &container{id: r.newID("c"), name: r.flavor.name(s.config.Metadata, meta.Name, meta.Attempt), sandbox: s, config: clone(req.Config)}
@@ -129,7 +139,7 @@ func (r *Runtime) CreateContainer(ctx context.Context, req *runtimeapi.CreateCon
 			}
 		}
 		id, err := r.create(q, &creation{
-			kind: "container", name: c.name, id: c.id, in: s,
+			kind: "container", name: c.name, id: c.id, container: c,
 			finish: func() error { return r.finishContainer(c) },
 			list: func() {
 				r.containers = append(r.containers, c)
@@ -145,9 +155,10 @@ func (r *Runtime) CreateContainer(ctx context.Context, req *runtimeapi.CreateCon
 
 func errStopped(s *sandbox) error { return status.Errorf(codes.Unknown, "sandbox %q is stopped", s.id) }
 
-// finishContainer gives a new container its creation time.
+// finishContainer gives a new container its creation time. containerd does not
+// look at the sandbox again, so it can make a container that has none.
 func (r *Runtime) finishContainer(c *container) error {
-	if c.sandbox.stopped {
+	if c.sandbox.stopped && !r.flavor.isContainerd() {
 		return errStopped(c.sandbox)
 	}
 	var stamps []stamp
@@ -186,11 +197,27 @@ func (r *Runtime) StartContainer(ctx context.Context, req *runtimeapi.StartConta
 		case !c.sandbox.ready():
 			return nil, status.Errorf(codes.Unknown, "sandbox %q is not running", c.sandbox.id)
 		}
+		if err := r.makeLogFile(c); err != nil {
+			return nil, err
+		}
 		c.state, c.startedAt = running, r.now()
 		c.alive, c.ended = true, make(chan struct{})
 		r.publish(c.sandbox, c.id, runtimeapi.ContainerEventType_CONTAINER_STARTED_EVENT)
 		return &runtimeapi.StartContainerResponse{}, nil
 	})
+}
+
+// makeLogFile leaves a file that exists as it is.
+func (r *Runtime) makeLogFile(c *container) error {
+	dir := c.sandbox.config.LogDirectory
+	if !r.logFiles || dir == "" || c.config.LogPath == "" {
+		return nil
+	}
+	file, err := os.OpenFile(filepath.Join(dir, c.config.LogPath), os.O_WRONLY|os.O_CREATE, 0o600)
+	if err != nil {
+		return status.Errorf(codes.Unknown, "make the log file of container %q: %v", c.id, err)
+	}
+	return file.Close()
 }
 
 // StopContainer signals the process and kills it when the grace ends. A caller

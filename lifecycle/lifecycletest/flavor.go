@@ -23,6 +23,10 @@ const (
 	// reads `name "N" is reserved for "ID"`. Stopping a missing container
 	// succeeds. A container that has been in unknown state lists a creation time
 	// of zero. A sandbox that is not ready lists no stats.
+	//
+	// A creation is rolled back when its caller leaves, unless it is past the
+	// last step that would notice (see [Fault.IgnoreCancel]). It checks the
+	// sandbox only as it begins, so its container can outlast the sandbox.
 	Containerd Flavor = iota
 	// Containerd16 is containerd 1.6. It differs from Containerd in that a
 	// conflict has the code Unknown, stopping a missing container is NotFound,
@@ -31,9 +35,15 @@ const (
 	Containerd16
 	// CRIO is CRI-O since 1.25.1. A request for a name that is held gets the
 	// holder's ID, whatever its state. If the holder is still being created, the
-	// request stalls until its deadline. A creation that outlives its caller
-	// (see [Fault.IgnoreCancel]) is in no listing until a retry collects its ID,
-	// and is dropped if none comes within a minute.
+	// request stalls until its deadline.
+	//
+	// A creation goes on when its caller leaves. Unless it has
+	// [Fault.IgnoreCancel], it then fails at CRI-O's own limit: four minutes
+	// after a container's began, and five minutes past the deadline of a
+	// sandbox's. Its result is in no listing until a retry collects the ID, and is
+	// undone if none comes within a minute; the real one takes one to two. The
+	// stop of a sandbox waits for the creations in it, and for stalled retries.
+	// RunPodSandbox writes to the labels of its request.
 	//
 	// It reports no runtime handler, and lists no stats of an exited container.
 	// Stopping a sandbox whose infra process has died leaves its containers

@@ -1,6 +1,7 @@
 package lifecycletest
 
 import (
+	"errors"
 	"time"
 
 	"google.golang.org/grpc/status"
@@ -11,13 +12,19 @@ const (
 	crioStall = 4 * time.Minute
 	// crioKeeps is the least time for which CRI-O keeps an uncollected creation.
 	crioKeeps = time.Minute
+	// crioCreateTimeout is how long CRI-O waits for the OCI runtime to create a
+	// container, by default.
+	crioCreateTimeout = 4 * time.Minute
+	// crioNetworkTimeout is how far past the call's deadline CRI-O waits for the
+	// CNI plugins.
+	crioNetworkTimeout = 5 * time.Minute
 )
 
 // creation is the claim of a sandbox or a container on its name.
 type creation struct {
-	kind     string // "container" or "sandbox"
-	name, id string
-	in       *sandbox // of a container
+	kind      string // "container" or "sandbox"
+	name, id  string
+	container *container // nil for a sandbox
 
 	finish func() error // makes the object, once the call's delay has passed
 	list   func()       // puts it in the listings
@@ -55,7 +62,7 @@ func (r *Runtime) create(q *request, c *creation) (string, error) {
 		return r.answerHeld(q, c, holder)
 	}
 	r.names[c.name] = c
-	err := q.applyFault()
+	err := r.work(q, c)
 	if err == nil {
 		err = c.finish()
 	}
@@ -71,6 +78,35 @@ func (r *Runtime) create(q *request, c *creation) (string, error) {
 	return c.id, nil
 }
 
+// work is the part of a creation that takes time.
+func (r *Runtime) work(q *request, c *creation) error {
+	if r.flavor != CRIO {
+		return q.applyFault()
+	}
+	if c.container == nil {
+		return q.applyFaultPastCaller(q.timeLeft() + crioNetworkTimeout)
+	}
+	if err := r.makeLogFile(c.container); err != nil {
+		return err
+	}
+	err := q.applyFaultPastCaller(crioCreateTimeout)
+	if errors.Is(err, errRestarted) {
+		r.strays = append(r.strays, c.id)
+	}
+	return err
+}
+
+// uncollectedIn returns the containers of s that wait for a retry to collect them.
+func (r *Runtime) uncollectedIn(s *sandbox) []*container {
+	var out []*container
+	for _, c := range r.names {
+		if c.uncollected() && c.container != nil && c.container.sandbox == s {
+			out = append(out, c.container)
+		}
+	}
+	return out
+}
+
 // answerHeld answers the request for c, whose name holder has.
 func (r *Runtime) answerHeld(q *request, c, holder *creation) (string, error) {
 	if r.flavor != CRIO {
@@ -83,12 +119,8 @@ func (r *Runtime) answerHeld(q *request, c, holder *creation) (string, error) {
 		return holder.id, nil
 	}
 	// CRI-O stalls even if the holder finishes meanwhile.
-	stall := crioStall
-	if deadline, ok := q.caller.Deadline(); ok {
-		stall += time.Until(deadline)
-	}
 	q.ctx = q.caller
-	if err := q.wait(stall, nil); err != nil {
+	if err := q.wait(q.timeLeft()+crioStall, nil); err != nil {
 		return "", err
 	}
 	return "", r.flavor.conflict(c, holder)

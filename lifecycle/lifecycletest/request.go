@@ -2,6 +2,7 @@ package lifecycletest
 
 import (
 	"context"
+	"math"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -18,7 +19,8 @@ func (r *Runtime) Calls(methods ...string) []Call { return r.tap.recorded(method
 
 var errRestarted = status.Error(codes.Unavailable, "the runtime restarted")
 
-// request is a call under way. It holds the runtime's lock except in wait.
+// request is a call under way. It holds the runtime's lock except in wait and
+// block.
 type request struct {
 	r         *Runtime
 	caller    context.Context
@@ -68,6 +70,30 @@ func (q *request) applyFault() error {
 	return q.fault.before()
 }
 
+// applyFaultPastCaller is applyFault, but the caller's leaving has no effect
+// until limit has passed.
+func (q *request) applyFaultPastCaller(limit time.Duration) error {
+	detached := *q
+	detached.ctx = context.WithoutCancel(q.ctx)
+	if err := detached.wait(min(q.fault.Delay, limit), nil); err != nil {
+		return err
+	}
+	q.fault.Delay -= limit
+	return q.applyFault()
+}
+
+// timeLeft is the time until the caller's deadline, or zero if it has none.
+func (q *request) timeLeft() time.Duration {
+	deadline, ok := q.caller.Deadline()
+	if !ok {
+		return 0
+	}
+	return min(time.Until(deadline), maxTimeLeft)
+}
+
+// maxTimeLeft keeps sums with timeLeft from overflowing.
+const maxTimeLeft = math.MaxInt64 / 2
+
 // wait is waitOut without the runtime's lock.
 func (q *request) wait(d time.Duration, done <-chan struct{}) error {
 	if d <= 0 {
@@ -76,6 +102,18 @@ func (q *request) wait(d time.Duration, done <-chan struct{}) error {
 	q.r.mu.Unlock()
 	defer q.r.mu.Lock()
 	return waitOut(q.ctx, d, done, q.restarted)
+}
+
+// block waits for done without the runtime's lock, even if the caller leaves.
+func (q *request) block(done <-chan struct{}) error {
+	q.r.mu.Unlock()
+	defer q.r.mu.Lock()
+	select {
+	case <-done:
+		return nil
+	case <-q.restarted:
+		return errRestarted
+	}
 }
 
 // waitOut returns when d has passed or done is closed. It fails if the caller

@@ -22,6 +22,11 @@ type RuntimeOptions struct {
 	//
 	// Deprecated: Use Flavor.
 	Manners Manners
+	// LogFiles makes an empty file at each container's log path, in a folder
+	// that must exist. [CRIO] makes it as the creation begins, and the others
+	// when the container starts. None removes it. A kubelet that sees no
+	// container takes the next attempt from these files.
+	LogFiles bool
 }
 
 // Runtime is a fake CRI runtime. Call its RuntimeServiceServer and
@@ -39,13 +44,15 @@ type RuntimeOptions struct {
 type Runtime struct {
 	runtimeapi.UnimplementedRuntimeServiceServer
 	runtimeapi.UnimplementedImageServiceServer
-	flavor Flavor
-	tap    tap
+	flavor   Flavor
+	logFiles bool
+	tap      tap
 
 	mu         sync.Mutex
 	sandboxes  []*sandbox
 	containers []*container
 	orphans    []string             // removed containers whose process lives on
+	strays     []string             // containers whose creation a restart of CRI-O cut short
 	names      map[string]*creation // by reserved name, including those under way
 	images     []image
 	lastID     map[string]int // by prefix
@@ -62,6 +69,7 @@ type Runtime struct {
 func NewRuntime(opts RuntimeOptions) *Runtime {
 	return &Runtime{
 		flavor:    cmp.Or(opts.Flavor, opts.Manners),
+		logFiles:  opts.LogFiles,
 		images:    []image{presentImage},
 		names:     map[string]*creation{},
 		lastID:    map[string]int{},

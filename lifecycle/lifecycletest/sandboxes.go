@@ -18,6 +18,7 @@ type sandbox struct {
 	state     runtimeapi.PodSandboxState
 	stopped   bool // NotReady alone does not mean that its containers have ended
 	createdAt int64
+	stopLock  stopLock
 }
 
 func (s *sandbox) uid() string { return s.config.GetMetadata().GetUid() }
@@ -63,6 +64,11 @@ func (r *Runtime) containersOf(s *sandbox) []*container {
 
 // RunPodSandbox reserves the sandbox's name and makes it ready.
 func (r *Runtime) RunPodSandbox(ctx context.Context, req *runtimeapi.RunPodSandboxRequest) (*runtimeapi.RunPodSandboxResponse, error) {
+	// CRI-O adds this label to the request itself. No lock is held here, so that
+	// the race detector sees two calls that share a request.
+	if labels := req.GetConfig().GetLabels(); r.flavor == CRIO && labels != nil {
+		labels["io.kubernetes.container.name"] = "POD"
+	}
 	return handleSteps(ctx, r, Call{Method: "RunPodSandbox"}, func(q *request) (*runtimeapi.RunPodSandboxResponse, error) {
 		meta := req.GetConfig().GetMetadata()
 		if meta.GetName() == "" {
@@ -106,13 +112,21 @@ func (r *Runtime) finishSandbox(s *sandbox) {
 	}
 }
 
-// StopPodSandbox kills the sandbox's containers and makes it NotReady.
+// StopPodSandbox kills the sandbox's containers and makes it NotReady. On
+// [CRIO] it first waits for the calls that are creating containers in it.
 func (r *Runtime) StopPodSandbox(ctx context.Context, req *runtimeapi.StopPodSandboxRequest) (*runtimeapi.StopPodSandboxResponse, error) {
-	return handle(ctx, r, "StopPodSandbox", req.GetPodSandboxId(), func() (*runtimeapi.StopPodSandboxResponse, error) {
-		if s := r.sandbox(req.GetPodSandboxId()); s != nil {
+	call := Call{Method: "StopPodSandbox", ID: req.GetPodSandboxId()}
+	return handleSteps(ctx, r, call, func(q *request) (*runtimeapi.StopPodSandboxResponse, error) {
+		if err := q.applyFault(); err != nil {
+			return nil, err
+		}
+		if s := r.sandbox(call.ID); s != nil {
+			if err := s.stopLock.drain(q); err != nil {
+				return nil, err
+			}
 			r.stopSandbox(s)
 		} else if r.flavor == Containerd16 {
-			return nil, notFound("sandbox", req.GetPodSandboxId())
+			return nil, notFound("sandbox", call.ID)
 		}
 		return &runtimeapi.StopPodSandboxResponse{}, nil
 	})
@@ -127,6 +141,9 @@ func (r *Runtime) stopSandbox(s *sandbox) {
 		if c.state != exited {
 			r.finish(c, exitKilled)
 		}
+	}
+	for _, c := range r.uncollectedIn(s) {
+		c.state, c.exitCode, c.finishedAt = exited, exitKilled, c.createdAt
 	}
 	s.stopped = true
 	r.markNotReady(s)
@@ -156,7 +173,9 @@ func (r *Runtime) removeSandbox(s *sandbox) {
 	}
 	r.sandboxes = without(r.sandboxes, s)
 	delete(r.names, s.name)
-	maps.DeleteFunc(r.names, func(_ string, c *creation) bool { return c.in == s && c.uncollected() })
+	for _, c := range r.uncollectedIn(s) {
+		delete(r.names, c.name)
+	}
 	r.publish(s, s.id, runtimeapi.ContainerEventType_CONTAINER_DELETED_EVENT)
 }
 

@@ -24,6 +24,23 @@ func (r *Runtime) Live() []string {
 	return ids
 }
 
+// Unlisted returns, sorted, the IDs of the sandboxes and containers that the
+// runtime has begun to create and does not list: those under way, those that
+// [CRIO] keeps for a retry, and those whose OCI runtime it left running when
+// [Runtime.Restart] cut their creation short.
+func (r *Runtime) Unlisted() []string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	ids := slices.Clone(r.strays)
+	for name := range r.names {
+		if c := r.holder(name); c != nil && !c.listed {
+			ids = append(ids, c.id)
+		}
+	}
+	slices.Sort(ids)
+	return ids
+}
+
 // StepClock moves the wall clock that the runtime stamps its records with.
 // Delays and grace periods are not affected.
 func (r *Runtime) StepClock(d time.Duration) {
@@ -34,7 +51,8 @@ func (r *Runtime) StepClock(d time.Duration) {
 
 // Restart fails the calls under way and ends the event streams, with the code
 // Unavailable. Sandboxes, containers and their processes carry on, and
-// creations that [CRIO] was hiding are listed.
+// creations that [CRIO] was hiding are listed. For a graceful stop, first wait
+// for the calls under way, as [Server.Restart] does.
 func (r *Runtime) Restart() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
