@@ -74,6 +74,7 @@ func TestOnlyARestartCostsAnExtraCall(t *testing.T) {
 		}
 		direct := life("direct")
 		n.intercept(n.rt, crikit.Options{})
+		n.must(errOf(n.Client.Version(n.ctx(), &runtimeapi.VersionRequest{}))) // A real kubelet begins with this.
 		if got, want := life("through"), direct+1; got != want {
 			t.Errorf("a pod with one restart made %d calls, want %d", got, want)
 		}

@@ -1,9 +1,18 @@
 // Package crikit fixes faults that keep returning on Kubernetes nodes. Its
-// [Interceptor] applies every fix that the CRI can carry, in a container
-// runtime's gRPC server or in a proxy in front of one.
+// [Interceptor] goes into a container runtime's gRPC server, or into a proxy in
+// front of one, and fixes these:
 //
-// The fixes come from four packages, which a host can also call directly. None
-// imports another.
+//   - A container's name stays reserved and its pod never restarts, because the
+//     clock stepped back, or because its creation takes longer than the kubelet waits.
+//   - A container in unknown state is recreated while it still runs.
+//   - A stop signal comes while a container starts, and the pod waits out its
+//     whole grace period. These fixes are opt-in.
+//   - Dead duplicates in the runtime's stats break the kubelet's metrics.
+//
+// It also reports a container that is listed as running although its process is
+// gone. [Options] has a switch for each fix, and docs/interceptor.md has its price.
+//
+// A host can also call the four packages behind it directly. None imports another.
 //
 //   - [github.com/crikit/crikit/reservation] knows who holds a
 //     container's name, so that a name does not stay reserved for ever.

@@ -40,6 +40,10 @@ func TestKindsKeepTheirValues(t *testing.T) {
 		crikit.EventDuplicateRefused:  "duplicate_refused",
 		crikit.EventStopHeld:          "stop_held",
 		crikit.EventStatsDropped:      "stats_dropped",
+		crikit.EventCreationDiscarded: "creation_discarded",
+		crikit.EventCreationFailed:    "creation_failed",
+		crikit.EventLogLinkLost:       "log_link_lost",
+		crikit.EventExitMissed:        "exit_missed",
 	} {
 		if string(kind) != want {
 			t.Errorf("the kind %s has become %s", want, kind)

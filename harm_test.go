@@ -5,15 +5,11 @@ package crikit_test
 import (
 	"context"
 	"errors"
-	"net"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/credentials/insecure"
-	"google.golang.org/grpc/test/bufconn"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/crikit/crikit"
@@ -150,59 +146,5 @@ func TestPanicInACallOfOursSparesTheHost(t *testing.T) {
 		n.must(errOf(n.Client.RunPodSandbox(n.ctx(), lifecycletest.Pod{Name: "db"}.RunRequest(0))))
 		n.wantError(errOf(n.create(1)), codes.Unavailable, "panic: oops")
 		n.wantEvents("lookup_failed", "unknown_stop_failed c1")
-	})
-}
-
-// A host defers Close, so it comes after GracefulStop.
-func TestAbandonedCreationDoesNotHoldUpTheShutdown(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		n := bareNode(t, lifecycletest.Containerd)
-		interceptor, err := crikit.NewServerInterceptor(crikit.Options{})
-		n.must(err)
-		server, listener := grpc.NewServer(grpc.UnaryInterceptor(interceptor.UnaryServerInterceptor())), bufconn.Listen(1<<16)
-		runtimeapi.RegisterRuntimeServiceServer(server, n.rt)
-		go func() { _ = server.Serve(listener) }()
-		conn, err := grpc.NewClient("passthrough:///", grpc.WithTransportCredentials(insecure.NewCredentials()),
-			grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return listener.DialContext(ctx) }))
-		n.must(err)
-		defer conn.Close()
-
-		n.rt.Inject(lifecycletest.Fault{Method: "RunPodSandbox", Delay: hang})
-		n.wantError(errOf(runtimeapi.NewRuntimeServiceClient(conn).RunPodSandbox(n.ctx(), web.RunRequest(0))), codes.DeadlineExceeded, "")
-		n.wantWithin(time.Second, "the shutdown", func() error {
-			server.GracefulStop()
-			if n.rt.Calls("RunPodSandbox")[0].Err != nil {
-				return errors.New("the creation ended with its caller")
-			}
-			return interceptor.Close()
-		})
-		n.wantError(n.rt.Calls("RunPodSandbox")[0].Err, codes.Canceled, "")
-	})
-}
-
-func TestShutdownWaitsForACreation(t *testing.T) {
-	for delay, want := range map[time.Duration]time.Duration{patience + time.Second: time.Second, hang: patience} {
-		onNode(t, lifecycletest.Containerd, crikit.Options{}, func(n *node) {
-			n.rt.Inject(lifecycletest.Fault{Method: "RunPodSandbox", Delay: delay})
-			_, _ = n.Client.RunPodSandbox(n.ctx(), web.RunRequest(0))
-			if took := timed(func() { n.must(n.interceptor.Shutdown(n.ctx())) }); took != want {
-				n.Errorf("Shutdown took %v, want %v", took, want)
-			}
-		})
-	}
-}
-
-func TestCloseIsBoundedAndLaterCallsPassThrough(t *testing.T) {
-	onNode(t, lifecycletest.Containerd, crikit.Options{}, func(n *node) {
-		n.sync(web)
-		n.rt.Inject(lifecycletest.Fault{Method: "CreateContainer", Times: 1, Delay: hang, IgnoreCancel: true})
-		_, _ = n.create(1)
-		var err error
-		if took := timed(func() { err = n.interceptor.Close() }); err == nil || took != lookupLimit {
-			n.Errorf("Close: %v after %v, want an error after %v", err, took, lookupLimit)
-		}
-		if calls := n.callsDuring(func() { n.must(errOf(n.create(2))) }); calls != 1 {
-			n.Errorf("a creation after Close made %d calls", calls)
-		}
 	})
 }

@@ -57,8 +57,11 @@ func TestEachFixHasItsOwnSwitch(t *testing.T) {
 			n.must(errOf(n.Client.RemoveContainer(n.ctx(), &runtimeapi.RemoveContainerRequest{ContainerId: "c2"})))
 			return len(n.rt.Live()) == 0
 		},
-		"join":  func(n *node) bool { return errOf(n.Client.RunPodSandbox(n.ctx(), web.RunRequest(0))) == nil },
-		"stats": func(n *node) bool { return n.batches("StreamContainerStats") == 1 },
+		"join": func(n *node) bool { return errOf(n.Client.RunPodSandbox(n.ctx(), web.RunRequest(0))) == nil },
+		"stats": func(n *node) bool {
+			// The fake sends a batch for each container, and the fix joins them.
+			return n.Fetch("StreamContainerStats", &runtimeapi.ListContainerStatsRequest{}, &runtimeapi.ListContainerStatsResponse{}) == 1
+		},
 	}
 	for _, tc := range []struct {
 		opts crikit.Options
@@ -86,20 +89,30 @@ func TestEachFixHasItsOwnSwitch(t *testing.T) {
 
 func TestWhatIsRememberedGivesNoWrongTime(t *testing.T) {
 	behindItsBack := func(n *node) { n.must(errOf(n.rt.CreateContainer(n.ctx(), web.CreateRequest("s1", "app", 1)))) }
+	crash := func(n *node) {
+		n.must(n.rt.Exit("c1", 1))
+		n.list()
+	}
 	for change, arrange := range map[string]func(*node){
-		"a creation": func(n *node) { n.must(errOf(n.create(1))) },
+		"a creation": func(n *node) { crash(n); n.must(errOf(n.create(1))) },
 		"a creation whose reply was lost": func(n *node) {
+			crash(n)
 			n.rt.Inject(lifecycletest.Fault{Method: "CreateContainer", LoseReply: true})
 			_, _ = n.create(1)
 		},
-		"another client's restart":         func(n *node) { n.must(n.rt.Exit("c1", 1)); behindItsBack(n) },
-		"another client's creation, later": func(n *node) { behindItsBack(n); time.Sleep(2*time.Second + 1) },
+		"another client's restart": func(n *node) { n.must(n.rt.Exit("c1", 1)); behindItsBack(n) },
+		"another client's start, later": func(n *node) {
+			behindItsBack(n)
+			n.must(errOf(n.rt.StartContainer(n.ctx(), &runtimeapi.StartContainerRequest{ContainerId: "c2"})))
+			time.Sleep(2*time.Second + 1)
+		},
 	} {
 		onNode(t, lifecycletest.Containerd, crikit.Options{}, func(n *node) {
 			n.sync(web)
 			n.list()
 			n.rt.StepClock(-time.Hour)
-			if arrange(n); n.createdAt("c1") != n.createdAt("c2")-1 {
+			arrange(n)
+			if n.createdAt("c1") != n.createdAt("c2")-1 {
 				n.Errorf("after %s, c1 is not dated just before c2", change)
 			}
 			n.must(errOf(n.Client.RemoveContainer(n.ctx(), &runtimeapi.RemoveContainerRequest{ContainerId: "c2"})))
@@ -198,6 +211,7 @@ func TestBadInputIsNamed(t *testing.T) {
 		"runtime is nil":     errOf(crikit.NewInterceptor(crikit.FromConn(nil), crikit.Options{})),
 		"LookupTimeout":      errOf(crikit.NewServerInterceptor(crikit.Options{LookupTimeout: -1})),
 		"CreateTimeout":      errOf(crikit.NewServerInterceptor(crikit.Options{CreateTimeout: -1})),
+		"MinAgeAtStop":       errOf(crikit.NewServerInterceptor(crikit.Options{MinAgeAtStop: -1})),
 		"Style":              errOf(crikit.NewServerInterceptor(crikit.Options{Style: 7})),
 	} {
 		if !errors.Is(err, crikit.ErrInvalid) || !strings.Contains(err.Error(), cause) {

@@ -95,6 +95,10 @@ func (r remote) CreateContainer(ctx context.Context, req *runtimeapi.CreateConta
 	return r.client.CreateContainer(ctx, req)
 }
 
+func (r remote) StartContainer(ctx context.Context, req *runtimeapi.StartContainerRequest) (*runtimeapi.StartContainerResponse, error) {
+	return r.client.StartContainer(ctx, req)
+}
+
 func (r remote) ListPodSandbox(ctx context.Context, req *runtimeapi.ListPodSandboxRequest) (*runtimeapi.ListPodSandboxResponse, error) {
 	return r.client.ListPodSandbox(ctx, req)
 }

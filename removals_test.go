@@ -66,6 +66,7 @@ func TestRivalsAndUnfilteredListings(t *testing.T) {
 		req := n.Request(n.Sandbox(web, 0), "app", 0)
 		create := func(ctx context.Context, containers ...*runtimeapi.Container) error {
 			n.intercept(withRivals{n.rt, containers}, crikit.Options{RemoveExited: true})
+			n.must(errOf(n.Client.Version(n.ctx(), &runtimeapi.VersionRequest{})))
 			return errOf(n.callWith(ctx, fakenode.Service+"CreateContainer", req, &runtimeapi.CreateContainerResponse{}, nil))
 		}
 		container := func(id, sandbox string, state runtimeapi.ContainerState) *runtimeapi.Container {

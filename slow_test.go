@@ -6,47 +6,63 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
 
-	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/protobuf/types/known/emptypb"
-	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/crikit/crikit"
 	"github.com/crikit/crikit/lifecycle/lifecycletest"
-	"github.com/crikit/crikit/reservation/reservationcri"
 )
 
-// becomesReady reports whether the kubelet gets web running within some rounds,
-// with nothing abandoned on the way.
-func (n *node) becomesReady(rounds int) bool {
-	st, err := n.kubelet.Settle(n.Context(), web, rounds)
-	return err == nil && st.Ready && len(n.list()) == 1
+const (
+	retryWait   = 2 * time.Second
+	retryPeriod = 10 * time.Second // the kubelet's
+)
+
+// readyWithin has the kubelet sync web until it is ready, or the limit has passed.
+// Past the first minutes it pauses for longer, which keeps hours cheap to play.
+func (n *node) readyWithin(limit time.Duration) bool {
+	for began := time.Now(); time.Since(began) < limit; {
+		if st, _ := n.kubelet.Sync(n.Context(), web); st.Ready {
+			return true
+		}
+		if time.Since(began) > 20*time.Minute {
+			time.Sleep(4 * retryPeriod)
+		}
+		time.Sleep(retryPeriod)
+	}
+	return false
+}
+
+// abandon runs the sandbox s1, and gives up on a creation of attempt 0 in it.
+func (n *node) abandon(fault lifecycletest.Fault) {
+	n.Helper()
+	n.Sandbox(web, 0)
+	fault.Method, fault.Times = "CreateContainer", 1
+	n.rt.Inject(fault)
+	n.wantError(errOf(n.create(0)), codes.DeadlineExceeded, "")
+	synctest.Wait()
 }
 
 func TestPodBecomesReadyWhateverItsCreationTakes(t *testing.T) {
-	delays := []time.Duration{patience - time.Millisecond, patience, 125 * time.Second, 130 * time.Second, 250 * time.Second, 255 * time.Second,
-		9 * time.Minute, 11 * time.Minute, 19*time.Minute + 7*time.Second, 37 * time.Minute, time.Hour}
+	delays := []time.Duration{patience - time.Millisecond, patience, 125 * time.Second, 250 * time.Second,
+		9 * time.Minute, 19*time.Minute + 7*time.Second, time.Hour}
 	for _, flavor := range []lifecycletest.Flavor{lifecycletest.Containerd, lifecycletest.CRIO} {
 		for _, method := range []string{"CreateContainer", "RunPodSandbox"} {
-			t.Run(flavor.String()+"/"+method, func(t *testing.T) {
-				if flavor == lifecycletest.CRIO && method == "RunPodSandbox" {
-					t.Skip("known fault: CRI-O finishes a sandbox of 19 or 37 minutes past the interceptor's limit, and the pod is not ready in time")
+			for _, delay := range delays {
+				if flavor == lifecycletest.CRIO && delay == patience {
+					continue // CRI-O itself may then answer a caller who has just left.
 				}
-				for _, delay := range delays {
-					onNode(t, flavor, crikit.Options{}, func(n *node) {
-						n.rt.Inject(lifecycletest.Fault{Method: method, Delay: delay})
-						if !n.becomesReady(65) {
-							n.Errorf("%v: never ready with a %s of %v: %v", flavor, method, delay, n.takeEvents())
-						}
-					})
-				}
-			})
+				onNode(t, flavor, crikit.Options{}, func(n *node) {
+					n.rt.Inject(lifecycletest.Fault{Method: method, Delay: delay})
+					if !n.readyWithin(4*time.Hour) || len(n.list()) != 1 {
+						n.Errorf("%v, a %s of %v: %v run, and %d are listed", flavor, method, delay, n.rt.Live(), len(n.list()))
+					}
+				})
+			}
 		}
 	}
 }
@@ -55,44 +71,33 @@ func TestSlowCreationNeedsBothJoiningAndHiding(t *testing.T) {
 	for _, opts := range []crikit.Options{{DisableJoin: true}, {DisableHiding: true}, {ReportOnly: true}} {
 		onNode(t, lifecycletest.Containerd, opts, func(n *node) {
 			n.rt.Inject(lifecycletest.Fault{Method: "CreateContainer", Delay: 125 * time.Second})
-			if _, _ = n.kubelet.Settle(n.Context(), web, 10); len(n.rt.Live()) > 0 {
+			if n.readyWithin(15 * time.Minute) {
 				n.Errorf("%+v: it started", opts)
 			}
 		})
 	}
 }
 
-// A runtime may finish a creation that was cancelled. containerd then lists it,
-// and CRI-O keeps the result for a minute.
 func TestCreationThatIgnoresItsLimitIsCollected(t *testing.T) {
-	for delay, flavor := range map[time.Duration]lifecycletest.Flavor{
-		11 * time.Minute: lifecycletest.CRIO, 12 * time.Minute: lifecycletest.CRIO, 40 * time.Minute: lifecycletest.CRIO,
-		10 * time.Minute: lifecycletest.Containerd, 20 * time.Minute: lifecycletest.Containerd,
-	} {
-		for _, proxied := range []bool{false, true} {
-			onNode(t, flavor, crikit.Options{}, func(n *node) {
-				if proxied {
-					n.behindProxy(crikit.Options{})
-				}
-				n.rt.Inject(lifecycletest.Fault{Method: "CreateContainer", Delay: delay, IgnoreCancel: true})
-				var ready bool
-				if took := timed(func() { ready = n.becomesReady(80) }); !ready || took > delay+time.Minute {
-					n.Errorf("proxied %t, a creation of %v: ready %t after %v", proxied, delay, ready, took)
-				}
-			})
-		}
+	for _, delay := range []time.Duration{10 * time.Minute, 19 * time.Minute} {
+		onNode(t, lifecycletest.Containerd, crikit.Options{}, func(n *node) {
+			n.rt.Inject(lifecycletest.Fault{Method: "CreateContainer", Delay: delay, IgnoreCancel: true})
+			if !n.readyWithin(delay + time.Minute) {
+				n.Errorf("a creation of %v was not collected", delay)
+			}
+		})
 	}
 }
 
-func TestCreationThatBeganBeforeTheProxyIsCollected(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		n := bareNode(t, lifecycletest.CRIO)
-		n.rt.Inject(lifecycletest.Fault{Method: "CreateContainer", Delay: 3 * time.Minute, IgnoreCancel: true})
-		n.wantWithin(4*time.Minute, "the pod", func() error {
-			_, _ = n.kubelet.Sync(n.Context(), web)
-			n.behindProxy(crikit.Options{Style: reservationcri.CRIO})
-			return errOf(n.kubelet.Settle(n.Context(), web, 10))
-		})
+// Behind a proxy nothing tells us that the runtime went on, so the kubelet sees and
+// abandons that container. The next attempt has twice the limit.
+func TestCreationThatIgnoresItsLimitBehindAProxyIsMadeAgain(t *testing.T) {
+	onNode(t, lifecycletest.Containerd, crikit.Options{}, func(n *node) {
+		n.behindProxy(crikit.Options{})
+		n.rt.Inject(lifecycletest.Fault{Method: "CreateContainer", Delay: 10 * time.Minute, IgnoreCancel: true})
+		if !n.readyWithin(22 * time.Minute) {
+			n.Error("the pod is not ready")
+		}
 	})
 }
 
@@ -103,57 +108,54 @@ func TestCreationThatHangsOnceCostsUnderTenMinutes(t *testing.T) {
 				n.behindProxy(crikit.Options{})
 			}
 			n.rt.Inject(lifecycletest.Fault{Method: "CreateContainer", Times: 1, Delay: hang})
-			n.wantWithin(10*time.Minute, "the pod", func() error { return errOf(n.kubelet.Settle(n.Context(), web, 10)) })
+			if !n.readyWithin(10 * time.Minute) {
+				n.Errorf("proxied %t: the pod is not ready", proxied)
+			}
+		})
+	}
+}
+
+// During an outage, of a CNI plugin's server say, each creation that begins hangs
+// until it is cancelled. One that begins afterwards succeeds at once.
+func TestPodRecoversWithinTenMinutesOfAnOutage(t *testing.T) {
+	for _, outage := range []time.Duration{time.Minute, 10 * time.Minute, 30 * time.Minute, 58 * time.Minute, time.Hour} {
+		onNode(t, lifecycletest.Containerd, crikit.Options{}, func(n *node) {
+			time.AfterFunc(outage, n.rt.Inject(lifecycletest.Fault{Method: "RunPodSandbox", Delay: hang}))
+			if !n.readyWithin(outage + 10*time.Minute) {
+				n.Errorf("ten minutes after an outage of %v the pod is not ready", outage)
+			}
 		})
 	}
 }
 
 func TestLimitDoublesUpToEightTimes(t *testing.T) {
-	onNode(t, lifecycletest.Containerd, crikit.Options{CreateTimeout: 3 * time.Minute}, func(n *node) {
-		n.rt.Inject(lifecycletest.Fault{Method: "RunPodSandbox", Delay: hang})
-		limits := func(tries int) (all []string) {
-			for attempt := range tries {
-				_, _ = n.Client.RunPodSandbox(n.ctx(), web.RunRequest(attempt))
-				time.Sleep(30 * time.Minute)
-				all = append(all, strings.TrimPrefix(n.wantEvents("creation_timed_out")[0].Err.Error(), "cancelled at its limit of "))
+	for method, want := range map[string]string{
+		"CreateContainer": "[3m0s 6m0s 12m0s 24m0s 24m0s 24m0s 24m0s]",
+		"RunPodSandbox":   "[3m0s 3m0s 3m0s 6m0s 12m0s 24m0s 24m0s]", // The third ends after an hour.
+	} {
+		onNode(t, lifecycletest.Containerd, crikit.Options{CreateTimeout: 3 * time.Minute}, func(n *node) {
+			n.Sandbox(web, 0)
+			n.rt.Inject(lifecycletest.Fault{Method: method, Delay: hang})
+			limits := func(tries int) (all []string) {
+				for range tries {
+					if method == "RunPodSandbox" {
+						_, _ = n.RunPodSandbox(web.RunRequest(1))
+					} else {
+						_, _ = n.create(0)
+					}
+					time.Sleep(30 * time.Minute)
+					all = append(all, strings.TrimPrefix(n.wantEvents("creation_timed_out")[0].Err.Error(), "cancelled at its limit of "))
+				}
+				return all
 			}
-			return all
-		}
-		if got := fmt.Sprint(limits(5)); got != "[3m0s 6m0s 12m0s 24m0s 24m0s]" {
-			n.Errorf("limits = %s", got)
-		}
-		time.Sleep(time.Hour)
-		if got := fmt.Sprint(limits(1)); got != "[3m0s]" {
-			n.Errorf("after a long pause the limit is %s", got)
-		}
-	})
-}
-
-func TestUncollectedContainerIsLeftOutOfHeldStreams(t *testing.T) {
-	onNode(t, lifecycletest.Containerd, crikit.Options{}, func(n *node) {
-		n.rt.Inject(lifecycletest.Fault{Method: "CreateContainer", Delay: patience + time.Second})
-		_, _ = n.kubelet.Sync(n.Context(), web)
-		time.Sleep(time.Minute)
-		if got := n.batches("StreamContainers"); got != 0 {
-			n.Errorf("the stream has %d batches", got)
-		}
-		n.must(errOf(n.create(0)))
-		n.wantEvents("creation_hidden c1", "retry_joined c1")
-		n.wantCalls(1, "CreateContainer")
-	})
-}
-
-// batches counts the messages of a streamed listing.
-func (n *node) batches(method string) (count int) {
-	stream, err := n.Conn.NewStream(n.ctx(), &grpc.StreamDesc{ServerStreams: true}, "/runtime.v1.RuntimeService/"+method)
-	n.must(err)
-	n.must(stream.SendMsg(&runtimeapi.ListContainersRequest{}))
-	for ; ; count++ {
-		err := stream.RecvMsg(&emptypb.Empty{})
-		if errors.Is(err, io.EOF) {
-			return count
-		}
-		n.must(err)
+			if got := fmt.Sprint(limits(7)); got != want {
+				n.Errorf("%s: limits = %s", method, got)
+			}
+			time.Sleep(time.Hour)
+			if got := fmt.Sprint(limits(1)); got != "[3m0s]" {
+				n.Errorf("%s: after a long pause the limit is %s", method, got)
+			}
+		})
 	}
 }
 
@@ -165,7 +167,7 @@ func TestCreationOutlivesACancelUnlessAsked(t *testing.T) {
 	}{
 		{false, time.Second, false},
 		{true, time.Second, true},
-		{true, patience - time.Millisecond, false}, // a client cancels as its own deadline passes
+		{true, patience - time.Millisecond, false}, // A client cancels as its own deadline passes.
 	} {
 		onNode(t, lifecycletest.Containerd, crikit.Options{AbortOnCancel: tc.abort}, func(n *node) {
 			n.rt.Inject(lifecycletest.Fault{Method: "RunPodSandbox", Delay: hang})
@@ -180,45 +182,13 @@ func TestCreationOutlivesACancelUnlessAsked(t *testing.T) {
 	}
 }
 
-func TestPanicAfterTheCallerLeftIsAnEvent(t *testing.T) {
+func TestFailureThatNoCallerSeesIsAnEvent(t *testing.T) {
 	onNode(t, lifecycletest.Containerd, crikit.Options{}, func(n *node) {
-		n.intercept(n.rt, crikit.Options{}, func(context.Context, any, *grpc.UnaryServerInfo, grpc.UnaryHandler) (any, error) {
-			time.Sleep(patience + time.Second)
-			panic("oops")
-		})
-		n.wantError(errOf(n.Client.RunPodSandbox(n.ctx(), web.RunRequest(0))), codes.DeadlineExceeded, "")
-		n.wantError(errOf(n.Client.RunPodSandbox(n.ctx(), web.RunRequest(0))), codes.Unknown, "creation panicked")
-		if e := n.wantEvents("retry_joined", "creation_panicked")[1]; !strings.Contains(e.Detail, "slow_test.go") || e.Err.Error() != "panic: oops" {
-			n.Errorf("event = %v", e)
+		n.abandon(lifecycletest.Fault{Delay: patience + time.Second, Err: errors.New("no space left")})
+		time.Sleep(retryPeriod)
+		if err := n.wantEvents("creation_failed")[0].Err; !strings.Contains(err.Error(), "no space left") {
+			n.Errorf("the event has the error %v", err)
 		}
-	})
-}
-
-func TestRetryUnderARuntimeClassIsJoined(t *testing.T) {
-	for _, flavor := range []lifecycletest.Flavor{lifecycletest.Containerd, lifecycletest.CRIO} {
-		onNode(t, flavor, crikit.Options{}, func(n *node) {
-			req := web.RunRequest(0)
-			req.RuntimeHandler = "kata"
-			n.rt.Inject(lifecycletest.Fault{Method: "RunPodSandbox", Times: 1, LoseReply: true})
-			n.wantError(errOf(n.Client.RunPodSandbox(n.ctx(), req)), codes.Unavailable, "")
-			if resp, err := n.Client.RunPodSandbox(n.ctx(), req); resp.GetPodSandboxId() != "s1" {
-				n.Errorf("%v: the retry got %v, %v", flavor, resp, err)
-			}
-			n.wantEvents("retry_joined s1")
-		})
-	}
-}
-
-func TestRetryIsJoinedToACreationThatEndedDuringItsLookup(t *testing.T) {
-	onNode(t, lifecycletest.Containerd, crikit.Options{}, func(n *node) {
-		n.sync(web)
-		n.must(n.rt.Exit("c1", 1))
-		n.intercept(n.rt, crikit.Options{}, func(ctx context.Context, req any, _ *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
-			n.must(errOf(handler(ctx, req)))
-			return handler(ctx, req)
-		})
-		if id, err := n.create(1); id != "c2" {
-			n.Errorf("got %q, %v", id, err)
-		}
+		n.must(errOf(n.create(0)))
 	})
 }

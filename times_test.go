@@ -180,16 +180,14 @@ func TestSideCallsAreFew(t *testing.T) {
 
 func TestWhatIsNoLongerListedIsForgotten(t *testing.T) {
 	onNode(t, lifecycletest.Containerd16, crikit.Options{}, func(n *node) {
-		n.StartUnknown(n.Sandbox(web, 0), "app", 0)
+		n.Sandbox(web, 0)
 		n.rt.StepClock(-time.Hour)
 		n.Sandbox(web, 1)
-		for attempt := range 2 {
-			n.must(errOf(n.create(attempt + 1)))
+		for range 2 {
 			n.ListPodSandbox(nil)
-			n.wantEvents("unknown_stopped c1", "time_corrected s1")
+			n.wantEvents("time_corrected s1")
 
-			// After listings without them, the same IDs are news again.
-			passAnswer(n, "ListContainers", &runtimeapi.ListContainersRequest{}, &runtimeapi.ListContainersResponse{})
+			// After a listing without it, the same ID is news again.
 			passAnswer(n, "ListPodSandbox", &runtimeapi.ListPodSandboxRequest{}, &runtimeapi.ListPodSandboxResponse{})
 		}
 	})

@@ -156,13 +156,15 @@ func (n *node) startStubborn() {
 	n.must(n.rt.IgnoreSignals(n.StartUnknown(n.Sandbox(pod, 0), "app", 0)))
 }
 
+// The creation then passes through, as it would have without the interceptor.
 func TestCloseEndsTheStopsUnderWay(t *testing.T) {
 	onNode(t, lifecycletest.Containerd16, crikit.Options{}, func(n *node) {
 		n.startStubborn()
 		time.AfterFunc(time.Second, func() { _ = n.interceptor.Close() })
-		if took := timed(func() { n.wantError(errOf(n.create(1)), codes.Unavailable, "closed") }); took != time.Second {
-			n.Errorf("the creation was refused after %v, want after 1s", took)
+		if took := timed(func() { n.must(errOf(n.create(1))) }); took != time.Second {
+			n.Errorf("the creation took %v, want 1s", took)
 		}
-		n.WantCalls("CreateContainer s1, StopContainer c1", "CreateContainer", "StopContainer")
+		n.wantEvents("unknown_stop_failed c1")
+		n.WantCalls("CreateContainer s1, StopContainer c1, CreateContainer s1", "CreateContainer", "StopContainer")
 	})
 }

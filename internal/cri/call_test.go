@@ -4,7 +4,9 @@ package cri
 
 import (
 	"context"
+	"fmt"
 	"runtime"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -13,7 +15,7 @@ import (
 func TestLookupsOfACallShareOneLimitAndOneEvent(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		events := 0
-		n := NewNode(nil, Config{OnEvent: func(context.Context, Event) { events++ }})
+		n := NewNode(nil, Settings{OnEvent: func(context.Context, Event) { events++ }})
 		call, began, answered := n.NewCall(t.Context(), "Method"), time.Now(), 0
 		for range 10 {
 			if _, ok := Lookup(t.Context(), call, Record{}, "sleep", func(context.Context) (int, error) { time.Sleep(2 * time.Second); return 0, nil }); ok {
@@ -30,27 +32,46 @@ func TestLookupsOfACallShareOneLimitAndOneEvent(t *testing.T) {
 }
 
 func TestRuntimeThatIgnoresItsContextHoldsFewGoroutines(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		n, lock := NewNode(nil, Config{}), make(chan struct{})
-		lookup := func() bool {
-			_, ok := Lookup(t.Context(), n.NewCall(t.Context(), "Method"), Record{}, "wait", func(context.Context) (int, error) { <-lock; return 0, nil })
-			return ok
-		}
-		for range 2 * maxOverdue {
-			lookup()
-		}
-		if synctest.Wait(); n.running != maxOverdue {
-			t.Errorf("%d goroutines are held, want %d", n.running, maxOverdue)
-		}
-		close(lock)
-		if synctest.Wait(); !lookup() || n.overdue.Load() != 0 {
-			t.Errorf("look-ups did not recover with the runtime: %d are overdue", n.overdue.Load())
-		}
-	})
+	for name, tc := range map[string]struct {
+		pods, wantHeld int
+		othersWork     bool
+	}{
+		"one pod hangs": {1, maxOverduePerQuestion, true},
+		"all pods hang": {maxOverdue + 10, maxOverdue, false},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			n, lock := NewNode(nil, Settings{}), make(chan struct{})
+			var held atomic.Int64
+			lookup := func(uid string) bool {
+				_, ok := Lookup(t.Context(), n.NewCall(t.Context(), "Method"), Record{UID: uid}, "wait", func(context.Context) (int, error) {
+					if uid != "healthy" {
+						held.Add(1)
+						<-lock
+					}
+					return 0, nil
+				})
+				return ok
+			}
+			for i := range max(tc.pods, 100) {
+				lookup(fmt.Sprint(i % tc.pods))
+			}
+			if got := int(held.Load()); got != tc.wantHeld {
+				t.Errorf("%s: %d goroutines are held, want %d", name, got, tc.wantHeld)
+			}
+			if got := lookup("healthy"); got != tc.othersWork {
+				t.Errorf("%s: another pod's lookup works: %t", name, got)
+			}
+			close(lock)
+			synctest.Wait()
+			if !lookup("0") {
+				t.Errorf("%s: lookups did not recover with the runtime", name)
+			}
+		})
+	}
 }
 
 func TestLookupWhoseGoroutineExitsFails(t *testing.T) {
-	n := NewNode(nil, Config{})
+	n := NewNode(nil, Settings{})
 	if _, ok := Lookup(t.Context(), n.NewCall(t.Context(), "Method"), Record{}, "exit", func(context.Context) (int, error) { runtime.Goexit(); return 0, nil }); ok {
 		t.Error("it succeeded")
 	}

@@ -9,22 +9,28 @@ const (
 	UnknownStopFailed = "unknown_stop_failed"
 	RetryJoined       = "retry_joined"
 	CreationHidden    = "creation_hidden"
+	CreationDiscarded = "creation_discarded"
+	CreationFailed    = "creation_failed"
 	CreationTimedOut  = "creation_timed_out"
 	CreationPanicked  = "creation_panicked"
+	LogLinkLost       = "log_link_lost"
 	NameConflict      = "name_conflict"
 	ExitedRemoved     = "exited_removed"
 	RemovalFailed     = "removal_failed"
 	DuplicateFound    = "duplicate_found"
 	DuplicateRefused  = "duplicate_refused"
 	StopHeld          = "stop_held"
+	ExitMissed        = "exit_missed"
 	StatsDropped      = "stats_dropped"
 )
 
-// Event is an intervention or a failed look-up.
+// Event is something that a fix did or found, or a lookup that failed.
 type Event struct {
 	Kind   string
 	Method string // set by [Call.Emit]
 	About  Record
+	// Name is the runtime's name for the record, if a creation asks for that name.
+	Name   string
 	Detail string
 	Err    error
 }

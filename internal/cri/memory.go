@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// Freshness is how long a listing stands in for a look-up. It covers one period
+// Freshness is how long a listing stands in for a lookup. It covers one period
 // of the PLEG relist, and is how long another client's change can go unseen.
 const Freshness = 2 * time.Second
 
@@ -16,7 +16,7 @@ type Tick uint64
 // Memory is what the latest listings showed, by pod. The zero value is empty.
 //
 // It may lead to a corrected time or a dropped stats entry, or show that a call
-// needs no look-up. It never leads to a stop, a removal or a refusal. Each whole
+// needs no lookup. It never leads to a stop, a removal or a refusal. Each whole
 // listing replaces it, and without those its entries expire, so its size follows
 // what exists.
 type Memory struct {
@@ -72,7 +72,7 @@ func (m *Memory) learnNode(began Tick, answer Pods) {
 // put stores an entry, and now and then drops those that have expired.
 func (m *Memory) put(uid string, e entry) {
 	if !fresh(m.sweptAt) {
-		pods := map[string]entry{} // a map never gives back its memory
+		pods := map[string]entry{} // A Go map never shrinks, so it is made anew.
 		for uid, e := range m.pods {
 			if fresh(e.listedAt) {
 				pods[uid] = e
@@ -124,7 +124,7 @@ func (m *Memory) get(uid string) entry {
 	if e, ok := m.pods[uid]; ok {
 		return e
 	}
-	return entry{listedAt: m.listedAt} // that listing had nothing of the pod
+	return entry{listedAt: m.listedAt} // The last whole listing had nothing of the pod.
 }
 
 // Covering returns a pod's records if they are fresh and agree with some of them
@@ -133,7 +133,8 @@ func (m *Memory) Covering(uid string, given []Record) ([]Record, bool) {
 	records, ok := m.Pod(uid)
 	differs := func(now Record) bool {
 		then, listed := Find(records, now.ID)
-		return !listed || then.State != now.State || then.CreatedAt > 0 && then.CreatedAt != now.CreatedAt
+		timeDiffers := then.CreatedAt > 0 && then.CreatedAt != now.CreatedAt
+		return !listed || then.State != now.State || timeDiffers
 	}
 	return records, ok && !slices.ContainsFunc(given, differs)
 }

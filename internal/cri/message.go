@@ -5,7 +5,6 @@ import (
 
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
-	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
 
 // Message is a pointer to a protobuf message.
@@ -52,25 +51,13 @@ func WithItems[L proto.Message, M Message](listing L, own, items []M) L {
 	return listing
 }
 
-// ContainersOf returns the containers of a listing or a batch.
-func ContainersOf(listing any) []*runtimeapi.Container {
-	if listing, ok := listing.(interface {
-		GetContainers() []*runtimeapi.Container
-	}); ok {
-		return listing.GetContainers()
+// itemsOf returns the items of a batch. Those of another type are left out.
+func itemsOf[M Message](batch proto.Message) (items []M) {
+	list := batch.ProtoReflect().Get(ItemsField(batch)).List()
+	for n := range list.Len() {
+		if item, ok := list.Get(n).Message().Interface().(M); ok {
+			items = append(items, item)
+		}
 	}
-	return nil
-}
-
-// SandboxesOf returns the sandboxes of a listing or a batch.
-func SandboxesOf(listing any) []*runtimeapi.PodSandbox {
-	switch listing := listing.(type) {
-	case interface {
-		GetPodSandboxes() []*runtimeapi.PodSandbox
-	}:
-		return listing.GetPodSandboxes()
-	case *runtimeapi.ListPodSandboxResponse:
-		return listing.GetItems()
-	}
-	return nil
+	return items
 }

@@ -16,6 +16,15 @@ const (
 	LabelContainerName = "io.kubernetes.container.name"
 )
 
+// PodSelector selects the containers or sandboxes of the pod with a UID, or all
+// of them if the UID is empty.
+func PodSelector(uid string) map[string]string {
+	if uid == "" {
+		return nil
+	}
+	return map[string]string{LabelPodUID: uid}
+}
+
 // State is what the runtime reports of a container or a sandbox.
 type State uint8
 
@@ -42,7 +51,8 @@ type Record struct {
 	CreatedAt int64  // not positive if the runtime does not say
 	Attempt   uint32
 	State     State
-	// Unlisted is set if only its creation was seen, which gives no time.
+	IsSandbox bool
+	// Unlisted is set if only its creation was seen, which gives no creation time.
 	Unlisted bool
 }
 
@@ -52,6 +62,16 @@ func (r Record) Time() time.Time {
 		return time.Time{}
 	}
 	return time.Unix(0, r.CreatedAt)
+}
+
+// IsContainer is false for a sandbox, and for a request that names no container.
+func (r Record) IsContainer() bool {
+	return !r.IsSandbox && r.Name != "" && (r.UID != "" || r.SandboxID != "")
+}
+
+// InPodOf reports whether two records name the same pod.
+func (r Record) InPodOf(other Record) bool {
+	return r.UID == other.UID && r.Pod == other.Pod && r.Namespace == other.Namespace
 }
 
 type item interface {
@@ -119,12 +139,16 @@ func Sandbox[M SandboxMessage](s M) Record {
 }
 
 func podNamed(meta *runtimeapi.PodSandboxMetadata, labels map[string]string) Record {
-	return Record{UID: labels[LabelPodUID], Namespace: meta.GetNamespace(), Pod: meta.GetName(), Attempt: meta.GetAttempt()}
+	return Record{
+		UID: labels[LabelPodUID], Namespace: meta.GetNamespace(), Pod: meta.GetName(),
+		Attempt: meta.GetAttempt(), IsSandbox: true,
+	}
 }
 
 // NewContainer returns the record that a request asks for, without ID or time.
 func NewContainer(req *runtimeapi.CreateContainerRequest) Record {
-	r, pod := named(req.GetConfig().GetMetadata(), req.GetConfig().GetLabels()), req.GetSandboxConfig().GetMetadata()
+	r := named(req.GetConfig().GetMetadata(), req.GetConfig().GetLabels())
+	pod := req.GetSandboxConfig().GetMetadata()
 	r.Namespace, r.Pod = cmp.Or(r.Namespace, pod.GetNamespace()), cmp.Or(r.Pod, pod.GetName())
 	r.SandboxID, r.State = req.GetPodSandboxId(), Created
 	return r
@@ -137,15 +161,13 @@ func NewSandbox(req *runtimeapi.RunPodSandboxRequest) Record {
 	return r
 }
 
-// CreatedID returns the ID in the reply to a creation, or "" for anything else.
-func CreatedID(reply any) string {
-	switch reply := reply.(type) {
-	case *runtimeapi.CreateContainerResponse:
-		return reply.GetContainerId()
-	case *runtimeapi.RunPodSandboxResponse:
-		return reply.GetPodSandboxId()
+// InSandbox decodes the containers' statuses that come with a sandbox's status.
+func InSandbox(sandboxID string, statuses []*runtimeapi.ContainerStatus) []Record {
+	records := Records(statuses, ContainerStatus)
+	for n := range records {
+		records[n].SandboxID = sandboxID
 	}
-	return ""
+	return records
 }
 
 // Records decodes each of the items.

@@ -37,7 +37,7 @@ func labelScope(selector map[string]string) Scope {
 		switch label {
 		case LabelPodUID, LabelPodName, LabelPodNamespace, LabelContainerName:
 		default:
-			return Scope{} // it may differ between attempts
+			return Scope{} // Any other label may differ between attempts.
 		}
 	}
 	s := Scope{WholeHistories: true, Node: len(selector) == 0}

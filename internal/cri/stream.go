@@ -1,23 +1,29 @@
 package cri
 
 import (
+	"context"
 	"fmt"
+	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
 
 // maxHeld is the most bytes of one stream that are held back.
 const maxHeld = 64 << 20
 
+// Serve runs the runtime's handler of a stream.
+type Serve func(grpc.ServerStream) error
+
 // Hold serves a streamed listing whose items can only be judged together. It
 // holds back the handler's batches, and sends what edit makes of them and of the
 // request. A stream that fails, exceeds 64 MiB or has a message that is no batch
 // goes out as it came. Under ReportOnly edit sees copies, and no batch waits.
-func (c *Call) Hold(ss grpc.ServerStream, handler func(grpc.ServerStream) error, edit func(req any, batches []proto.Message) []proto.Message) error {
+func (c *Call) Hold(ss grpc.ServerStream, serve Serve, edit func(req any, batches []proto.Message) []proto.Message) error {
 	s := &heldStream{ServerStream: ss, call: c}
-	err := handler(s)
+	err := serve(s)
 	if err == nil && !s.released {
 		s.batches = edit(s.request, s.batches)
 	}
@@ -25,6 +31,28 @@ func (c *Call) Hold(ss grpc.ServerStream, handler func(grpc.ServerStream) error,
 		return sendErr
 	}
 	return err
+}
+
+// HoldListing is [Call.Hold] for a stream of containers or sandboxes, which edit
+// gets as one listing. It may leave items out, and the last batches then shrink.
+func HoldListing[M Message](c *Call, ss grpc.ServerStream, serve Serve, edit func(context.Context, *Call, Scope, []M) []M) error {
+	return c.Hold(ss, serve, func(req any, batches []proto.Message) (edited []proto.Message) {
+		var items []M
+		for _, batch := range batches {
+			items = append(items, itemsOf[M](batch)...)
+		}
+		items = edit(ss.Context(), c, ScopeOf(req), items)
+		for _, batch := range batches {
+			own := itemsOf[M](batch)
+			size := min(len(own), len(items))
+			if size == 0 && len(own) > 0 {
+				continue // The CRI forbids an empty batch.
+			}
+			edited = append(edited, WithItems(batch, own, items[:size]))
+			items = items[size:]
+		}
+		return edited
+	})
 }
 
 type heldStream struct {
@@ -45,8 +73,8 @@ func (s *heldStream) RecvMsg(m any) error {
 }
 
 func (s *heldStream) SendMsg(m any) error {
-	if !s.released && !s.hold(m) {
-		if err := s.release(); err != nil {
+	if !s.released {
+		if err := s.holdOrRelease(m); err != nil {
 			return err
 		}
 	}
@@ -57,18 +85,20 @@ func (s *heldStream) SendMsg(m any) error {
 	return status.FromContextError(s.Context().Err()).Err()
 }
 
-func (s *heldStream) hold(m any) bool {
+func (s *heldStream) holdOrRelease(m any) error {
 	batch, ok := m.(proto.Message)
 	if !ok || ItemsField(batch) == nil {
-		return false
+		return s.release()
 	}
-	// The constant stands for a message's own cost, so that empty ones count.
-	if s.size += 64 + proto.Size(batch); s.size > maxHeld {
+	// The constant stands for a message's own cost, so that empty ones count too.
+	s.size += 64 + proto.Size(batch)
+	if s.size > maxHeld {
 		s.call.Emit(s.Context(), Event{Kind: LookupFailed, Err: fmt.Errorf("the stream exceeds %d MiB", maxHeld>>20)})
-		return false
+		return s.release()
 	}
-	s.batches = append(s.batches, proto.Clone(batch)) // the handler may fill it again
-	return true
+	// The handler may fill the same message again.
+	s.batches = append(s.batches, proto.Clone(batch))
+	return nil
 }
 
 // release sends what is held, and ends the holding.
@@ -86,20 +116,35 @@ func (s *heldStream) release() error {
 	return nil
 }
 
-// Editing returns a stream that sends what edit makes of each message, at once,
-// or nothing if that is nil.
-func Editing(ss grpc.ServerStream, edit func(m any) any) grpc.ServerStream {
-	return editedStream{ss, edit}
-}
-
-type editedStream struct {
+// EventStream edits the messages of one GetContainerEvents call. They queue
+// behind each other, so they share one time limit for their lookups. Time that
+// was spent comes back while no event is being edited.
+type EventStream struct {
+	// ServerStream is needed only by SendMsg.
 	grpc.ServerStream
-	edit func(any) any
+	Node *Node
+	Edit func(context.Context, *Call, *runtimeapi.ContainerEventResponse) *runtimeapi.ContainerEventResponse
+
+	spent     time.Duration
+	idleSince time.Time
 }
 
-func (s editedStream) SendMsg(m any) error {
-	if m = s.edit(m); m == nil {
-		return nil
+// Next returns the event to send in place of the given one.
+func (s *EventStream) Next(ctx context.Context, event *runtimeapi.ContainerEventResponse) *runtimeapi.ContainerEventResponse {
+	began := time.Now()
+	s.spent = max(0, s.spent-began.Sub(s.idleSince))
+	call := s.Node.NewCall(ctx, "GetContainerEvents")
+	call.spent.Store(int64(s.spent))
+	event = s.Edit(ctx, call, event)
+	s.idleSince = time.Now()
+	s.spent += s.idleSince.Sub(began)
+	return event
+}
+
+// SendMsg sends the edited event.
+func (s *EventStream) SendMsg(m any) error {
+	if event, ok := m.(*runtimeapi.ContainerEventResponse); ok {
+		m = s.Next(s.Context(), event)
 	}
 	return s.ServerStream.SendMsg(m)
 }

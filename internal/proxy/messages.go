@@ -6,8 +6,6 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/reflect/protoregistry"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
-
-	"github.com/crikit/crikit/internal/cri"
 )
 
 // message is a message as it came, and as the interceptor is shown it.
@@ -24,8 +22,7 @@ func (m *message) wireFor(handed any) any {
 	return handed
 }
 
-// method is a call that the interceptor is shown. It has one request. A message
-// without a type is not decoded.
+// method is a call that the interceptor is shown. It has one request.
 type method struct {
 	request, response protoreflect.MessageType
 	streams           bool
@@ -33,7 +30,7 @@ type method struct {
 
 const service = "/runtime.v1.RuntimeService/"
 
-// inspectedMethods returns the methods that the interceptor reads, by full name.
+// inspectedMethods returns the methods of the runtime service, by full name.
 func inspectedMethods() map[string]method {
 	methods := map[string]method{}
 	file := new(runtimeapi.VersionRequest).ProtoReflect().Descriptor().ParentFile()
@@ -59,35 +56,25 @@ func inspectedMethods() map[string]method {
 		m.streams = true
 		methods[service+stream] = m
 	}
-	for name, m := range methods {
-		request, response := cri.Inspects(name)
-		if !request && !m.streams {
-			m.request = nil
-		}
-		if !response {
-			m.response = nil
-		}
-		if methods[name] = m; !request && !response {
-			delete(methods, name)
-		}
-	}
 	return methods
 }
 
 // decode returns what the interceptor sees of a message. One that cannot be
 // decoded stays opaque, which it passes on.
 func (p *Proxy) decode(raw *opaque, typ protoreflect.MessageType) proto.Message {
-	if typ == nil {
-		return raw
-	}
 	wire, m := raw.ProtoReflect().GetUnknown(), typ.New().Interface()
 	err := proto.Unmarshal(wire, m)
-	if _, ok := m.(*runtimeapi.CreateContainerRequest); ok && err != nil {
+	if req, ok := m.(*runtimeapi.CreateContainerRequest); ok && err != nil {
 		// In newer versions of cri-api the value of an environment variable is
-		// bytes, and need not be the UTF-8 that ours insists on. The interceptor
-		// never replaces this request, so the runtime still gets the variables.
+		// bytes, and need not be the UTF-8 that ours insists on. The variables stay
+		// in the request as unknown fields, so that a change in them still shows.
 		const config, envs = 2, 6
-		err = proto.Unmarshal(withoutField(wire, config, envs), m)
+		rest, variables := cutField(wire, config, envs)
+		err = proto.Unmarshal(rest, req)
+		if err == nil && req.Config != nil {
+			fields := req.Config.ProtoReflect()
+			fields.SetUnknown(append(fields.GetUnknown(), variables...))
+		}
 	}
 	if err != nil {
 		p.log.Warn("forwarded a message that cannot be decoded", "type", typ.Descriptor().Name(), "err", err)
@@ -96,24 +83,27 @@ func (p *Proxy) decode(raw *opaque, typ protoreflect.MessageType) proto.Message 
 	return m
 }
 
-// withoutField returns a message without the field at a path of field numbers.
-// What is malformed it leaves as it is.
-func withoutField(wire []byte, path ...protowire.Number) []byte {
-	var out []byte
+// cutField splits the field at a path of field numbers off a message. What is
+// malformed it leaves as it is.
+func cutField(wire []byte, path ...protowire.Number) (rest, field []byte) {
 	for len(wire) > 0 {
 		number, typ, size := protowire.ConsumeField(wire)
 		if size < 0 {
-			return append(out, wire...)
+			return append(rest, wire...), field
 		}
 		switch {
 		case number != path[0] || typ != protowire.BytesType:
-			out = append(out, wire[:size]...)
-		case len(path) > 1:
+			rest = append(rest, wire[:size]...)
+		case len(path) == 1:
+			field = append(field, wire[:size]...)
+		default:
 			_, _, tag := protowire.ConsumeTag(wire)
 			inner, _ := protowire.ConsumeBytes(wire[tag:])
-			out = protowire.AppendBytes(append(out, wire[:tag]...), withoutField(inner, path[1:]...))
+			innerRest, innerField := cutField(inner, path[1:]...)
+			rest = protowire.AppendBytes(append(rest, wire[:tag]...), innerRest)
+			field = append(field, innerField...)
 		}
 		wire = wire[size:]
 	}
-	return out
+	return rest, field
 }

@@ -122,7 +122,7 @@ func (p *Proxy) Shutdown(ctx context.Context) {
 // Close drops every connection, and waits for the calls under way to fail.
 func (p *Proxy) Close() error {
 	p.disconnect()
-	err := errors.Join(p.conn.Close(), p.interceptor.Close())
+	err := errors.Join(p.interceptor.Close(), p.conn.Close())
 	p.server.Stop()
 	return err
 }

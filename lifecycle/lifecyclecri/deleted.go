@@ -2,19 +2,13 @@ package lifecyclecri
 
 import (
 	"context"
-	"slices"
-	"sync"
 
 	internalapi "k8s.io/cri-api/pkg/apis"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/crikit/crikit/internal/recent"
 	"github.com/crikit/crikit/lifecycle"
 )
-
-// maxUnstarted is how many created containers are remembered until their start.
-// A kubelet has at most one for each pod, plus those that it abandoned. Past the
-// limit the oldest is forgotten, and would start unchecked.
-const maxUnstarted = 1024
 
 // refuseDeleted adds [Options.PodDeleted] to a service.
 //
@@ -31,9 +25,9 @@ type deletedGuard struct {
 	internalapi.RuntimeService
 	opts Options
 
-	// StartContainer has only an ID, so each creation notes whose it is.
-	mu        sync.Mutex
-	unstarted []Event // oldest first
+	// StartContainer has only an ID, so each creation notes whose it is. A container
+	// that has been forgotten would start unchecked.
+	unstarted recent.Map[string, Event]
 }
 
 func (g *deletedGuard) RunPodSandbox(ctx context.Context, config *runtimeapi.PodSandboxConfig, handler string) (string, error) {
@@ -53,13 +47,15 @@ func (g *deletedGuard) CreateContainer(ctx context.Context, sandboxID string, co
 	id, err := g.RuntimeService.CreateContainer(ctx, sandboxID, config, sandbox)
 	if err == nil {
 		about.ID = id
-		g.remember(about)
+		g.unstarted.Set(id, about)
 	}
 	return id, err
 }
 
 func (g *deletedGuard) StartContainer(ctx context.Context, id string) error {
-	if err := g.check(ctx, g.take(id)); err != nil {
+	about, _ := g.unstarted.Get(id)
+	g.unstarted.Delete(id)
+	if err := g.check(ctx, about); err != nil {
 		return err
 	}
 	return g.RuntimeService.StartContainer(ctx, id)
@@ -79,24 +75,4 @@ func (g *deletedGuard) check(ctx context.Context, e Event) error {
 		return nil
 	}
 	return lifecycle.ErrPodDeleted
-}
-
-func (g *deletedGuard) remember(container Event) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if len(g.unstarted) == maxUnstarted {
-		g.unstarted = slices.Delete(g.unstarted, 0, 1)
-	}
-	g.unstarted = append(g.unstarted, container)
-}
-
-// take returns and forgets what was noted of a container, which may be nothing.
-func (g *deletedGuard) take(id string) (container Event) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if i := slices.IndexFunc(g.unstarted, func(e Event) bool { return e.ID == id }); i >= 0 {
-		container = g.unstarted[i]
-		g.unstarted = slices.Delete(g.unstarted, i, i+1)
-	}
-	return container
 }

@@ -5,9 +5,8 @@
 // CRI messages, for a host that calls lifecycle itself. [FindProcess] gives
 // package terminate the process of a container.
 //
-// An [Interceptor] protects a kubelet that does not. It goes into a runtime's
-// gRPC server or a proxy; [WrapRuntime] puts the same into the kubelet's own
-// client. It does three things:
+// [WrapRuntime] protects a kubelet that does not call lifecycle. It goes around
+// the kubelet's CRI client, and does three things:
 //
 //   - Before a container is created, it stops those of the same pod UID and name
 //     that are in unknown state; before one in unknown state is removed, it
@@ -21,7 +20,8 @@
 //     them again: the next three unfiltered listings show the misdated, exited
 //     container as created, which is not true.
 //
-// The interceptor of package crikit includes this one, and has more switches.
+// In a runtime's gRPC server or a proxy, the interceptor of package crikit does
+// the same and more.
 //
 // Each answer is worked out from the runtime's own records, so nothing has to
 // survive a restart. Pods are recognised by the kubelet's io.kubernetes.pod.uid

@@ -9,7 +9,7 @@ import (
 	"github.com/crikit/crikit/internal/enum"
 )
 
-// EventKind says how an [Interceptor] intervened.
+// EventKind says how [WrapRuntime] or an [Interceptor] intervened.
 type EventKind int
 
 const (
@@ -26,8 +26,8 @@ const (
 	// EventLookupFailed is a call that went on unchecked, because a question to
 	// the runtime failed or a stream was too long to hold.
 	EventLookupFailed
-	// EventDuplicateFound is a creation beside an earlier attempt that still
-	// runs, even if it is listed as exited. The event is about that attempt.
+	// EventDuplicateFound is a creation beside an earlier attempt that may be
+	// alive, even if it is not listed as running. The event is about that attempt.
 	EventDuplicateFound
 	// EventPodDeleted is a call refused because of [Options.PodDeleted].
 	EventPodDeleted
@@ -71,7 +71,7 @@ func (e Event) String() string {
 	return s
 }
 
-// report hands an event of the shared layer to the hook.
+// report hands an event of the fixes to the hook.
 func (o Options) report(ctx context.Context, e cri.Event) {
 	kind, ok := map[string]EventKind{
 		cri.UnknownStopped:    EventStopped,

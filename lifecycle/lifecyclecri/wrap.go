@@ -5,83 +5,119 @@ import (
 	"fmt"
 	"io"
 
-	cri "k8s.io/cri-api/pkg/apis"
+	internalapi "k8s.io/cri-api/pkg/apis"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/crikit/crikit/internal/cri"
 	"github.com/crikit/crikit/lifecycle"
 )
 
-// WrapRuntime returns a RuntimeService that does what an [Interceptor] does. It
-// is for the kubelet, whose CRI client takes no gRPC options.
+// WrapRuntime returns a RuntimeService that applies the fixes which the package
+// comment lists. It is for the kubelet, whose CRI client takes no gRPC options.
 //
-// The closer is the interceptor's, and leaves the service open. It is apart
-// because newer versions of RuntimeService have a Close of their own.
-func WrapRuntime(service cri.RuntimeService, opts Options) (cri.RuntimeService, io.Closer, error) {
+// The closer cancels the wrapper's own stops and lookups, and leaves the service
+// open. It is a separate result because newer versions of RuntimeService have a
+// Close of their own.
+func WrapRuntime(service internalapi.RuntimeService, opts Options) (internalapi.RuntimeService, io.Closer, error) {
 	if service == nil {
 		return nil, nil, fmt.Errorf("%w: the runtime service is nil", lifecycle.ErrInvalid)
 	}
-	i, err := NewInterceptor(serviceRuntime{service}, opts)
+	f, err := newFixes(serviceRuntime{service}, opts)
 	if err != nil {
 		return nil, nil, err
 	}
 	// The refusal is outermost, so that nothing is stopped for a deleted pod.
-	return refuseDeleted(&wrapper{RuntimeService: service, direct: serviceRuntime{service}, interceptor: i}, opts), i, nil
+	return refuseDeleted(&wrapper{service, f}, opts), &Interceptor{f}, nil
 }
 
 // wrapper embeds the service, so that methods added to it pass through.
 type wrapper struct {
-	cri.RuntimeService
-	direct      serviceRuntime
-	interceptor *Interceptor
+	internalapi.RuntimeService
+	*fixes
 }
 
-// through makes a call by way of the interceptor.
-func through[Req, Resp any](ctx context.Context, i *Interceptor, req Req, direct func(context.Context, Req) (Resp, error)) (Resp, error) {
-	reply, err := i.intercept(ctx, req, func(ctx context.Context, req any) (any, error) { return direct(ctx, req.(Req)) })
-	resp, _ := reply.(Resp) // a refusal has none
-	return resp, err
-}
-
-func (w *wrapper) RunPodSandbox(ctx context.Context, config *runtimeapi.PodSandboxConfig, handler string) (string, error) {
-	resp, err := through(ctx, w.interceptor, &runtimeapi.RunPodSandboxRequest{Config: config, RuntimeHandler: handler}, w.direct.RunPodSandbox)
-	return resp.GetPodSandboxId(), err
+func (w *wrapper) RunPodSandbox(ctx context.Context, config *runtimeapi.PodSandboxConfig, handler string) (id string, err error) {
+	c := w.node.NewCreation(ctx, cri.NewSandbox(&runtimeapi.RunPodSandboxRequest{Config: config}))
+	defer func() { c.Answered(id) }()
+	cri.Check(ctx, c.Call, func(ctx context.Context) bool { return w.times.RefreshIfStuck(ctx, c) })
+	return w.RuntimeService.RunPodSandbox(ctx, config, handler)
 }
 
 func (w *wrapper) RemovePodSandbox(ctx context.Context, id string) error {
-	_, err := through(ctx, w.interceptor, &runtimeapi.RemovePodSandboxRequest{PodSandboxId: id}, w.direct.RemovePodSandbox)
+	err := w.RuntimeService.RemovePodSandbox(ctx, id)
+	w.removed(id, err)
 	return err
 }
 
-func (w *wrapper) CreateContainer(ctx context.Context, sandboxID string, config *runtimeapi.ContainerConfig, sandbox *runtimeapi.PodSandboxConfig) (string, error) {
-	req := &runtimeapi.CreateContainerRequest{PodSandboxId: sandboxID, Config: config, SandboxConfig: sandbox}
-	resp, err := through(ctx, w.interceptor, req, w.direct.CreateContainer)
-	return resp.GetContainerId(), err
+func (w *wrapper) CreateContainer(ctx context.Context, sandboxID string, config *runtimeapi.ContainerConfig, sandbox *runtimeapi.PodSandboxConfig) (id string, err error) {
+	c := w.node.NewCreation(ctx, cri.NewContainer(&runtimeapi.CreateContainerRequest{PodSandboxId: sandboxID, Config: config, SandboxConfig: sandbox}))
+	defer func() { c.Answered(id) }()
+	if _, err := w.beforeCreate(ctx, c, sandbox.GetLinux().GetCgroupParent()); err != nil {
+		return "", err
+	}
+	return w.RuntimeService.CreateContainer(ctx, sandboxID, config, sandbox)
+}
+
+func (w *wrapper) StartContainer(ctx context.Context, id string) error {
+	started := w.duplicates.Starting(ctx, id)
+	err := w.RuntimeService.StartContainer(ctx, id)
+	started(err)
+	return err
+}
+
+func (w *wrapper) StopContainer(ctx context.Context, id string, timeout int64) error {
+	err := w.RuntimeService.StopContainer(ctx, id, timeout)
+	w.stopped(id, err)
+	return err
 }
 
 func (w *wrapper) RemoveContainer(ctx context.Context, id string) error {
-	_, err := through(ctx, w.interceptor, &runtimeapi.RemoveContainerRequest{ContainerId: id}, w.direct.RemoveContainer)
+	if err := w.unknown.StopBeforeRemove(ctx, id); err != nil {
+		return err
+	}
+	err := w.RuntimeService.RemoveContainer(ctx, id)
+	w.removed(id, err)
 	return err
 }
 
 func (w *wrapper) ListContainers(ctx context.Context, filter *runtimeapi.ContainerFilter) ([]*runtimeapi.Container, error) {
-	resp, err := through(ctx, w.interceptor, &runtimeapi.ListContainersRequest{Filter: filter}, w.direct.ListContainers)
-	return resp.GetContainers(), err
+	call := w.node.NewCall(ctx, "ListContainers")
+	items, err := w.RuntimeService.ListContainers(ctx, filter)
+	if err != nil {
+		return items, err
+	}
+	return w.times.Containers(ctx, call, cri.ScopeOf(&runtimeapi.ListContainersRequest{Filter: filter}), items), nil
 }
 
 func (w *wrapper) ListPodSandbox(ctx context.Context, filter *runtimeapi.PodSandboxFilter) ([]*runtimeapi.PodSandbox, error) {
-	resp, err := through(ctx, w.interceptor, &runtimeapi.ListPodSandboxRequest{Filter: filter}, w.direct.ListPodSandbox)
-	return resp.GetItems(), err
+	call := w.node.NewCall(ctx, "ListPodSandbox")
+	items, err := w.RuntimeService.ListPodSandbox(ctx, filter)
+	if err != nil {
+		return items, err
+	}
+	return w.times.Sandboxes(ctx, call, cri.ScopeOf(&runtimeapi.ListPodSandboxRequest{Filter: filter}), items), nil
 }
 
 func (w *wrapper) ContainerStatus(ctx context.Context, id string, verbose bool) (*runtimeapi.ContainerStatusResponse, error) {
-	return through(ctx, w.interceptor, &runtimeapi.ContainerStatusRequest{ContainerId: id, Verbose: verbose}, w.direct.ContainerStatus)
+	call := w.node.NewCall(ctx, "ContainerStatus")
+	resp, err := w.RuntimeService.ContainerStatus(ctx, id, verbose)
+	if err != nil {
+		return resp, err
+	}
+	return w.times.ContainerStatus(ctx, call, resp), nil
 }
 
 func (w *wrapper) PodSandboxStatus(ctx context.Context, id string, verbose bool) (*runtimeapi.PodSandboxStatusResponse, error) {
-	return through(ctx, w.interceptor, &runtimeapi.PodSandboxStatusRequest{PodSandboxId: id, Verbose: verbose}, w.direct.PodSandboxStatus)
+	call := w.node.NewCall(ctx, "PodSandboxStatus")
+	resp, err := w.RuntimeService.PodSandboxStatus(ctx, id, verbose)
+	if err != nil {
+		return resp, err
+	}
+	return w.times.SandboxStatus(ctx, call, resp), nil
 }
 
 func (w *wrapper) GetContainerEvents(ctx context.Context, out chan *runtimeapi.ContainerEventResponse, connected func(runtimeapi.RuntimeService_GetContainerEventsClient)) error {
+	events := cri.EventStream{Node: w.node, Edit: w.times.Event}
 	in, done := make(chan *runtimeapi.ContainerEventResponse), make(chan error)
 	go func() { done <- w.RuntimeService.GetContainerEvents(ctx, in, connected) }()
 	for {
@@ -92,7 +128,7 @@ func (w *wrapper) GetContainerEvents(ctx context.Context, out chan *runtimeapi.C
 			// Once the caller has left, events are still read, and dropped,
 			// because the service sends them without looking at its context.
 			select {
-			case out <- w.interceptor.correctEvent(ctx, event):
+			case out <- events.Next(ctx, event):
 			case <-ctx.Done():
 			}
 		}
@@ -100,7 +136,7 @@ func (w *wrapper) GetContainerEvents(ctx context.Context, out chan *runtimeapi.C
 }
 
 // serviceRuntime gives a RuntimeService the shape of a server.
-type serviceRuntime struct{ service cri.RuntimeService }
+type serviceRuntime struct{ service internalapi.RuntimeService }
 
 func (r serviceRuntime) ListContainers(ctx context.Context, req *runtimeapi.ListContainersRequest) (*runtimeapi.ListContainersResponse, error) {
 	items, err := r.service.ListContainers(ctx, req.GetFilter())
@@ -122,22 +158,4 @@ func (r serviceRuntime) ListPodSandbox(ctx context.Context, req *runtimeapi.List
 
 func (r serviceRuntime) PodSandboxStatus(ctx context.Context, req *runtimeapi.PodSandboxStatusRequest) (*runtimeapi.PodSandboxStatusResponse, error) {
 	return r.service.PodSandboxStatus(ctx, req.GetPodSandboxId(), req.GetVerbose())
-}
-
-func (r serviceRuntime) RunPodSandbox(ctx context.Context, req *runtimeapi.RunPodSandboxRequest) (*runtimeapi.RunPodSandboxResponse, error) {
-	id, err := r.service.RunPodSandbox(ctx, req.GetConfig(), req.GetRuntimeHandler())
-	return &runtimeapi.RunPodSandboxResponse{PodSandboxId: id}, err
-}
-
-func (r serviceRuntime) RemovePodSandbox(ctx context.Context, req *runtimeapi.RemovePodSandboxRequest) (*runtimeapi.RemovePodSandboxResponse, error) {
-	return &runtimeapi.RemovePodSandboxResponse{}, r.service.RemovePodSandbox(ctx, req.GetPodSandboxId())
-}
-
-func (r serviceRuntime) CreateContainer(ctx context.Context, req *runtimeapi.CreateContainerRequest) (*runtimeapi.CreateContainerResponse, error) {
-	id, err := r.service.CreateContainer(ctx, req.GetPodSandboxId(), req.GetConfig(), req.GetSandboxConfig())
-	return &runtimeapi.CreateContainerResponse{ContainerId: id}, err
-}
-
-func (r serviceRuntime) RemoveContainer(ctx context.Context, req *runtimeapi.RemoveContainerRequest) (*runtimeapi.RemoveContainerResponse, error) {
-	return &runtimeapi.RemoveContainerResponse{}, r.service.RemoveContainer(ctx, req.GetContainerId())
 }

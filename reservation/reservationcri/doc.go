@@ -5,8 +5,6 @@
 // and passes its errors through [ToStatus]. A client recognises a name conflict
 // from such a runtime, from CRI-O or from containerd with [IsConflict].
 //
-// A runtime that is to stay as it is gets an [Interceptor] instead, on its own
-// gRPC server or on a proxy in front of it. That joins a retry to the creation
-// under way, gives a lost reply again, explains conflicts and, if asked, removes
-// an exited holder. The interceptor of package crikit includes it.
+// A runtime that is to stay as it is gets the interceptor of package crikit
+// instead, on its own gRPC server or on a proxy in front of it.
 package reservationcri

@@ -3,18 +3,19 @@ package reservationcri
 import (
 	"cmp"
 	"context"
-	"sync"
+	"errors"
 	"time"
 
 	"google.golang.org/grpc"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/crikit/crikit/internal/cri"
+	"github.com/crikit/crikit/internal/fix/creation"
 	"github.com/crikit/crikit/reservation"
 )
 
 // Runtime is what an [Interceptor] asks of the runtime. A RuntimeServiceServer
-// is one. Removals also use its ContainerStatus, if it has that.
+// is one. Its Version and ContainerStatus are used too, if it has them.
 type Runtime interface {
 	ListPodSandbox(context.Context, *runtimeapi.ListPodSandboxRequest) (*runtimeapi.ListPodSandboxResponse, error)
 	ListContainers(context.Context, *runtimeapi.ListContainersRequest) (*runtimeapi.ListContainersResponse, error)
@@ -49,20 +50,22 @@ type Options struct {
 	// every call on as it came. A call waits a quarter of a second at most for
 	// its events.
 	ReportOnly bool
-	// Style is how names are spelled in errors and events.
+	// Style is how names are spelled in errors and events. With CRIO, or if the
+	// runtime's Version says that it is CRI-O, slow creations are left to it.
 	Style Style
 	// CreateTimeout limits a creation, unless its caller's deadline is later
 	// still. The default is 10 minutes. It doubles each time that it ends a
-	// creation of the same container or sandbox, up to eight times its value.
+	// creation of the same container, up to eight times its value. For a sandbox
+	// it does so only once its creations have timed out for an hour.
 	CreateTimeout time.Duration
 	// OnEvent, if set, is told of each intervention, perhaps concurrently.
 	OnEvent func(context.Context, Event)
 }
 
 // Event is an intervention, of the kind EventJoined, EventConflict, EventRemoved
-// or EventRemoveFailed; a failed look-up, EventLookupFailed; or a creation that
-// reached its limit or panicked, EventExpired. A holder that is still Creating
-// has no ID.
+// or EventRemoveFailed; a failed lookup, EventLookupFailed; or a creation that
+// reached its limit, panicked, or was discarded or failed after its caller had
+// left, EventExpired. A holder that is still Creating has no ID.
 type Event struct {
 	reservation.Event
 	// ReportOnly says that nothing was done.
@@ -78,31 +81,25 @@ func (e Event) String() string {
 }
 
 // Interceptor guards the names that RunPodSandbox and CreateContainer ask for.
-// The interceptor of package crikit includes it, and has more switches.
 //
-// A creation goes on when its caller gives up, and a retry joins it. Until then,
-// for ten minutes at most, a container so made is left out of listings, or the
-// kubelet would abandon it and ask for the next attempt. A retry that finds its
-// container created, or its sandbox ready, gets that ID. Any other holder is
-// removed, as the options allow, or named in an AlreadyExists error. No result is
-// ever undone.
+// A creation goes on when its caller gives up, and an identical retry gets its
+// result. Until then a container so made is left out of listings, and it is removed
+// if nobody collects it. Any other holder of a name is removed, as the options
+// allow, or named in an AlreadyExists error. docs/interceptor.md has the rules.
 //
 // It lists the pod before each creation. So it or the runtime may restart, and
 // other clients may change the runtime. If the listing fails, or the metadata
 // makes no name, the runtime decides alone.
 type Interceptor struct {
-	runtime Runtime
-	node    *cri.Node
-	opts    Options
-
-	mu      sync.Mutex
-	flights map[flightKey]*flight
-	limits  expiring[historyKey, time.Duration] // those that have been doubled
-	hidden  expiring[place, uncollected]
+	node      *cri.Node
+	creations *creation.Fix
 }
 
 // NewInterceptor returns an interceptor for a runtime, which it does not call
 // until the first creation.
+//
+// Deprecated: Use the interceptor of package crikit, which has these fixes unless
+// DisableJoin and DisableConflictErrors are set.
 func NewInterceptor(runtime Runtime, opts Options) (*Interceptor, error) {
 	switch {
 	case runtime == nil:
@@ -113,97 +110,120 @@ func NewInterceptor(runtime Runtime, opts Options) (*Interceptor, error) {
 	if err := opts.Style.check(); err != nil {
 		return nil, err
 	}
-	opts.CreateTimeout = cmp.Or(opts.CreateTimeout, 10*time.Minute)
-	node := cri.NodeOf(runtime, cri.Config{
-		ReportOnly: opts.ReportOnly, IsAlive: opts.IsAlive, RemoveExited: opts.RemoveExited,
-		OnEvent: func(ctx context.Context, e cri.Event) {
-			if e.Kind == cri.LookupFailed {
-				opts.report(ctx, reservation.EventLookupFailed, opts.Style.holderOf(e.About), e.Err)
-			}
-		},
+	node := cri.NewNode(runtime, cri.Settings{
+		OnEvent: opts.report, IsAlive: opts.IsAlive, ReportOnly: opts.ReportOnly, ReportWait: cri.AdapterReportWait,
 	})
-	return &Interceptor{runtime: runtime, node: node, opts: opts, flights: map[flightKey]*flight{}}, nil
+	return &Interceptor{node, creation.New(node, runtime, creation.Settings{
+		Namer:                opts.Style,
+		IsCRIO:               opts.Style == CRIO,
+		CreateTimeout:        cmp.Or(opts.CreateTimeout, 10*time.Minute),
+		RemoveExited:         opts.RemoveExited || opts.Evict,
+		RemoveAfterClockStep: opts.Evict && !opts.RemoveExited,
+		TrustListedExit:      opts.Evict,
+	})}, nil
 }
 
 // UnaryServerInterceptor returns the interceptor for unary calls.
 //
 // The handler of a creation runs on a goroutine of the interceptor's, so that a
 // call returns when its caller gives up. If the handler panics while its caller
-// waits, the panic is raised again on the calling goroutine. During a slow
-// creation it may be called again, as it would be for a retry.
+// waits, the same value is raised again on the calling goroutine.
 func (i *Interceptor) UnaryServerInterceptor() grpc.UnaryServerInterceptor {
-	return func(ctx context.Context, msg any, _ *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
-		if req, ok := i.recognise(msg); ok {
-			return i.create(ctx, req, func(ctx context.Context) (any, error) { return handler(ctx, msg) })
+	return func(ctx context.Context, req any, _ *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
+		switch r := req.(type) {
+		case *runtimeapi.RunPodSandboxRequest:
+			return create(ctx, i, cri.NewSandbox(r), r, handler, i.creations.RunPodSandbox, (*runtimeapi.RunPodSandboxResponse).GetPodSandboxId)
+		case *runtimeapi.CreateContainerRequest:
+			return create(ctx, i, cri.NewContainer(r), r, handler, i.creations.CreateContainer, (*runtimeapi.CreateContainerResponse).GetContainerId)
+		case *runtimeapi.StartContainerRequest:
+			i.creations.Starting(r.GetContainerId())
+		case *runtimeapi.StopPodSandboxRequest:
+			i.creations.SandboxEnding(ctx, r.GetPodSandboxId())
+		case *runtimeapi.RemovePodSandboxRequest:
+			i.creations.SandboxEnding(ctx, r.GetPodSandboxId())
 		}
-		resp, err := handler(ctx, msg)
+		resp, err := handler(ctx, req)
 		if err != nil {
 			return resp, err
 		}
-		return i.hide(ctx, resp), nil
+		switch resp := resp.(type) {
+		case *runtimeapi.ListContainersResponse:
+			own := resp.GetContainers()
+			return cri.WithItems(resp, own, i.creations.HideListed(ctx, i.node.NewCall(ctx, "ListContainers"), own)), nil
+		case *runtimeapi.PodSandboxStatusResponse:
+			return i.creations.HideInSandboxStatus(ctx, i.node.NewCall(ctx, "PodSandboxStatus"), resp), nil
+		}
+		return resp, nil
 	}
+}
+
+// create serves a creation of either kind with the fix's method for it.
+func create[Req, Resp any](ctx context.Context, i *Interceptor, wanted cri.Record, req Req, handler grpc.UnaryHandler,
+	serve func(context.Context, *cri.Creation, Req, cri.Handler[Req, Resp]) (Resp, error), idOf func(Resp) string,
+) (any, error) {
+	if i.node.Group.Closed() && !i.node.ReportOnly {
+		return nil, ToStatus(reservation.ErrClosed)
+	}
+	resp, err := cri.Typed(func(ctx context.Context, req Req, next cri.Handler[Req, Resp]) (resp Resp, err error) {
+		c := i.node.NewCreation(ctx, wanted)
+		defer func() { c.Answered(idOf(resp)) }()
+		return serve(ctx, c, req, next)
+	})(ctx, req, handler)
+	if panicked := (*creation.HandlerPanic)(nil); errors.As(err, &panicked) {
+		panic(panicked.Value)
+	}
+	return resp, ToStatus(err)
 }
 
 // StreamServerInterceptor returns the interceptor that hides uncollected
 // containers from GetContainerEvents and StreamContainers.
 func (i *Interceptor) StreamServerInterceptor() grpc.StreamServerInterceptor {
 	return func(srv any, ss grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
-		if method := cri.Method(info.FullMethod); method != "GetContainerEvents" && method != "StreamContainers" {
-			return handler(srv, ss)
-		}
-		return handler(srv, cri.Editing(ss, func(m any) any {
-			shown := i.hide(ss.Context(), m)
-			if len(cri.ContainersOf(shown)) == 0 && len(cri.ContainersOf(m)) > 0 {
-				return nil // the CRI forbids an empty batch
+		serve := func(ss grpc.ServerStream) error { return handler(srv, ss) }
+		switch method := cri.ShortName(info.FullMethod); method {
+		case "GetContainerEvents":
+			return serve(&cri.EventStream{ServerStream: ss, Node: i.node, Edit: i.creations.HideInEvent})
+		case "StreamContainers":
+			hide := func(ctx context.Context, call *cri.Call, _ cri.Scope, items []*runtimeapi.Container) []*runtimeapi.Container {
+				return i.creations.HideListed(ctx, call, items)
 			}
-			return shown
-		}))
+			return cri.HoldListing(i.node.NewCall(ss.Context(), method), ss, serve, hide)
+		}
+		return serve(ss)
 	}
 }
 
-// Close cancels the creations under way, waits up to five seconds for them to
-// return, and refuses later ones. It returns nil.
+// Close cancels the creations whose callers have left, removes the containers that
+// nobody has collected, and waits up to five seconds for that. Later creations are
+// refused. It returns nil.
 func (i *Interceptor) Close() error {
-	_ = i.node.Close() // a handler that stays behind is the host's own
+	i.creations.Close()
+	_ = i.node.Close() // A handler that stays behind is the host's own.
 	return nil
 }
 
-// handler is the runtime's own creation.
-type handler func(context.Context) (any, error)
-
-func (i *Interceptor) create(ctx context.Context, req request, direct handler) (reply any, err error) {
-	ctx, req.call = i.node.Creation(ctx, req.wanted)
-	defer func() { req.call.Answered(cri.CreatedID(reply)) }()
-	switch {
-	case i.node.ReportOnly:
-		_ = cri.Check(ctx, req.call, func(ctx context.Context) error { return i.reportOn(ctx, req) })
-		return direct(ctx)
-	case i.node.DisableJoin:
-		reply, err = i.createGuarded(ctx, req, direct)
-	default:
-		if reply, err = i.joinEarlierAttempt(ctx, req); reply == nil && err == nil {
-			reply, err = i.joinOrLead(ctx, req, direct)
-		}
+// report hands an event of the fix to the hook.
+func (o Options) report(ctx context.Context, e cri.Event) {
+	kind, ok := map[string]reservation.EventKind{
+		cri.LookupFailed:      reservation.EventLookupFailed,
+		cri.RetryJoined:       reservation.EventJoined,
+		cri.NameConflict:      reservation.EventConflict,
+		cri.ExitedRemoved:     reservation.EventRemoved,
+		cri.RemovalFailed:     reservation.EventRemoveFailed,
+		cri.CreationTimedOut:  reservation.EventExpired,
+		cri.CreationPanicked:  reservation.EventExpired,
+		cri.CreationDiscarded: reservation.EventExpired,
+		cri.CreationFailed:    reservation.EventExpired,
+	}[e.Kind]
+	insideRemovedSandbox := e.Kind == cri.ExitedRemoved && e.Name == ""
+	if o.OnEvent == nil || !ok || insideRemovedSandbox {
+		return
 	}
-	return reply, ToStatus(err)
-}
-
-// emit reports an event about the holder of a name, to the shared layer and to
-// this interceptor's own hook.
-func (i *Interceptor) emit(ctx context.Context, req request, e cri.Event, h reservation.Holder) {
-	req.call.Emit(ctx, e)
-	i.opts.report(ctx, map[string]reservation.EventKind{
-		cri.RetryJoined:      reservation.EventJoined,
-		cri.NameConflict:     reservation.EventConflict,
-		cri.ExitedRemoved:    reservation.EventRemoved,
-		cri.RemovalFailed:    reservation.EventRemoveFailed,
-		cri.CreationTimedOut: reservation.EventExpired,
-		cri.CreationPanicked: reservation.EventExpired,
-	}[e.Kind], h, e.Err)
-}
-
-func (o Options) report(ctx context.Context, kind reservation.EventKind, h reservation.Holder, err error) {
-	if o.OnEvent != nil {
-		o.OnEvent(ctx, Event{reservation.Event{Kind: kind, Holder: h, Err: err}, o.ReportOnly})
+	r := e.About
+	pod := &runtimeapi.PodSandboxMetadata{Name: r.Pod, Namespace: r.Namespace, Uid: r.UID}
+	h := creation.Describe(cmp.Or(e.Name, o.Style.join(r.Name, pod, r.Attempt)), r)
+	if r.ID == "" {
+		h.State = reservation.Creating
 	}
+	o.OnEvent(ctx, Event{reservation.Event{Kind: kind, Holder: h, Err: e.Err}, o.ReportOnly})
 }

@@ -116,8 +116,12 @@ func TestEachEventHasItsKind(t *testing.T) {
 		n.Must(create(n, n.Request("s1", "app", 1)).err)
 		n.WantEvents("joined s1", "conflict c1", "evict failed c1", "evicted c1", "lookup failed")
 
+		// With this style the first three time-outs are left to the runtime.
 		n.Runtime.Inject(lifecycletest.Fault{Method: "CreateContainer", Delay: 24 * time.Hour})
-		wantError(n, create(n, n.Request("s1", "app", 2)), codes.DeadlineExceeded, "")
+		for range 4 {
+			wantError(n, create(n, n.Request("s1", "app", 2)), codes.DeadlineExceeded, "")
+			synctest.Wait()
+		}
 		time.Sleep(time.Second)
 		n.WantEvents("expired")
 	})
@@ -210,12 +214,12 @@ func TestOtherAnswersPassThrough(t *testing.T) {
 	})
 }
 
-func TestCloseEndsCreationsAndRefusesLaterOnes(t *testing.T) {
+func TestCloseSparesAWaitingCreationAndRefusesLaterOnes(t *testing.T) {
 	onNode(t, reservationcri.Options{}, func(n *fakenode.Node) {
 		interceptor, req := intercept(n, n.Runtime, reservationcri.Options{}), n.Request("s1", "app", 0)
-		n.Runtime.Inject(lifecycletest.Fault{Method: "CreateContainer", Delay: time.Hour})
+		n.Runtime.Inject(lifecycletest.Fault{Method: "CreateContainer", Delay: time.Minute})
 		time.AfterFunc(time.Second, func() { _ = interceptor.Close() })
-		wantError(n, create(n, req), codes.Canceled, "")
+		wantID(n, create(n, req), "c1")
 		wantError(n, create(n, req), codes.Unavailable, "closed")
 	})
 }

@@ -4,6 +4,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/crikit/crikit/internal/cri"
+	"github.com/crikit/crikit/internal/fix/creation"
 	"github.com/crikit/crikit/reservation"
 )
 
@@ -38,7 +39,7 @@ func (s Style) ContainerHolders(containers []*runtimeapi.Container, sandboxes []
 }
 
 func (s Style) sandboxHolder(sandbox *runtimeapi.PodSandbox) reservation.Holder {
-	h := unnamedHolder(cri.Sandbox(sandbox))
+	h := creation.Describe("", cri.Sandbox(sandbox))
 	if pod := sandbox.GetMetadata(); pod != nil {
 		h.Name = s.join("", pod, pod.GetAttempt())
 	}
@@ -46,32 +47,9 @@ func (s Style) sandboxHolder(sandbox *runtimeapi.PodSandbox) reservation.Holder 
 }
 
 func (s Style) containerHolder(c *runtimeapi.Container, pod *runtimeapi.PodSandboxMetadata) reservation.Holder {
-	h := unnamedHolder(cri.Container(c))
+	h := creation.Describe("", cri.Container(c))
 	if meta := c.GetMetadata(); pod != nil && meta.GetName() != "" {
 		h.Name = s.join(meta.GetName(), pod, meta.GetAttempt())
-	}
-	return h
-}
-
-// holderOf names a record by what it says of its pod.
-func (s Style) holderOf(r cri.Record) reservation.Holder {
-	h := unnamedHolder(r)
-	h.Name = s.join(r.Name, &runtimeapi.PodSandboxMetadata{Name: r.Pod, Namespace: r.Namespace, Uid: r.UID}, r.Attempt)
-	if r.ID == "" {
-		h.State = reservation.Creating
-	}
-	return h
-}
-
-func unnamedHolder(r cri.Record) reservation.Holder {
-	h := reservation.Holder{ID: r.ID, Since: r.Time()}
-	switch r.State {
-	case cri.Created, cri.Ready:
-		h.State = reservation.Created
-	case cri.Running:
-		h.State = reservation.Running
-	case cri.Exited:
-		h.State = reservation.Exited
 	}
 	return h
 }

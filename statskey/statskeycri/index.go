@@ -3,17 +3,14 @@ package statskeycri
 import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/crikit/crikit/internal/cri"
+	dedupe "github.com/crikit/crikit/internal/fix/stats"
 	"github.com/crikit/crikit/statskey"
 )
 
 // FromMetadata returns the key and the pod UID of a container or, if container
 // is nil, of the sandbox. The key is zero if a name is missing.
 func FromMetadata(sandbox *runtimeapi.PodSandboxMetadata, container *runtimeapi.ContainerMetadata) (key statskey.Key, uid string) {
-	if sandbox.GetNamespace() == "" || sandbox.GetName() == "" || container != nil && container.GetName() == "" {
-		return statskey.Key{}, ""
-	}
-	return statskey.Key{Namespace: sandbox.GetNamespace(), Pod: sandbox.GetName(), Container: container.GetName()}, sandbox.GetUid()
+	return dedupe.FromMetadata(sandbox, container)
 }
 
 // Index holds what a runtime's listings say of each ID. It does not change,
@@ -23,175 +20,34 @@ func FromMetadata(sandbox *runtimeapi.PodSandboxMetadata, container *runtimeapi.
 // UIDs of a pod name that have stats, they all prefer the same one. An entry
 // that the listings lack is keyed by its own labels or metadata, and counts as
 // live. One that cannot be keyed, such as a nil one, passes through.
-type Index struct {
-	sandboxes  map[string]statskey.Entry
-	containers map[string]statskey.Entry
-	pods       map[podID]pod
-}
-
-type podID struct{ namespace, name, uid string }
-
-func podOf(e statskey.Entry) podID { return podID{e.Key.Namespace, e.Key.Pod, e.UID} }
-
-type pod struct {
-	ready  bool // it has a ready sandbox
-	active bool // it has a container that runs, or may
-	chosen bool // it is the best UID of its name
-}
+type Index struct{ listings dedupe.Index }
 
 // NewIndex indexes the unfiltered results of ListPodSandbox and ListContainers.
 // Take them after the stats, so that they know every entry that still exists.
 func NewIndex(sandboxes []*runtimeapi.PodSandbox, containers []*runtimeapi.Container) *Index {
-	x := newIndex(len(sandboxes), len(containers))
-	for _, s := range sandboxes {
-		x.addSandbox(sandboxEntry(s.GetId(), s.GetMetadata(), s.GetLabels()), cri.Sandbox(s))
-	}
-	for _, c := range containers {
-		x.addContainer(containerEntry(c.GetId(), c.GetMetadata(), c.GetLabels()), cri.Container(c))
-	}
-	x.choose()
-	return x
+	return &Index{*dedupe.NewIndex(sandboxes, containers)}
 }
 
-// indexOfRecords is NewIndex for what is remembered of the listings. A record
-// that lacks the kubelet's labels gets no key here, and takes that of its stats.
-func indexOfRecords(sandboxes, containers []cri.Record) *Index {
-	entry := func(r cri.Record) statskey.Entry {
-		e := statskey.Entry{ID: r.ID, Attempt: int(r.Attempt)}
-		if r.UID != "" && r.Namespace != "" && r.Pod != "" {
-			e.Key, e.UID = statskey.Key{Namespace: r.Namespace, Pod: r.Pod, Container: r.Name}, r.UID
-		}
-		return e
-	}
-	x := newIndex(len(sandboxes), len(containers))
-	for _, r := range sandboxes {
-		x.addSandbox(entry(r), r)
-	}
-	for _, r := range containers {
-		x.addContainer(entry(r), r)
-	}
-	x.choose()
-	return x
+// ContainerStats dedupes the result of ListContainerStats, or the containers
+// inside one sandbox's stats.
+func (x *Index) ContainerStats(stats []*runtimeapi.ContainerStats, opts statskey.Options) (kept []*runtimeapi.ContainerStats, dropped []statskey.Dropped[*runtimeapi.ContainerStats]) {
+	return statskey.Dedupe(stats, func(s *runtimeapi.ContainerStats) statskey.Entry { return x.listings.ContainerStats(s, opts) }, opts)
 }
 
-func newIndex(sandboxes, containers int) *Index {
-	return &Index{
-		sandboxes:  make(map[string]statskey.Entry, sandboxes),
-		containers: make(map[string]statskey.Entry, containers),
-		pods:       make(map[podID]pod, sandboxes),
-	}
+// SandboxStats dedupes the result of ListPodSandboxStats. Survivors are not
+// changed: pass the containers inside one to [Index.ContainerStats].
+func (x *Index) SandboxStats(stats []*runtimeapi.PodSandboxStats, opts statskey.Options) (kept []*runtimeapi.PodSandboxStats, dropped []statskey.Dropped[*runtimeapi.PodSandboxStats]) {
+	return statskey.Dedupe(stats, func(s *runtimeapi.PodSandboxStats) statskey.Entry { return x.listings.SandboxStats(s, opts) }, opts)
 }
 
-func (x *Index) addSandbox(e statskey.Entry, r cri.Record) {
-	if e.ID == "" {
-		return
-	}
-	e.CreatedAt = r.Time()
-	p := x.pods[podOf(e)]
-	switch r.State {
-	case cri.Ready:
-		e.State, p.ready = statskey.Running, true
-	case cri.NotReady:
-		e.State = statskey.Exited
-	default:
-		p.active = true
-	}
-	x.sandboxes[e.ID], x.pods[podOf(e)] = e, p
+// SandboxMetrics dedupes the result of ListPodSandboxMetrics. Metrics carry only
+// IDs, so those of a sandbox that is not listed pass through. Survivors are not
+// changed: pass the containers inside one to [Index.ContainerMetrics].
+func (x *Index) SandboxMetrics(metrics []*runtimeapi.PodSandboxMetrics, opts statskey.Options) (kept []*runtimeapi.PodSandboxMetrics, dropped []statskey.Dropped[*runtimeapi.PodSandboxMetrics]) {
+	return statskey.Dedupe(metrics, func(m *runtimeapi.PodSandboxMetrics) statskey.Entry { return x.listings.SandboxMetrics(m, opts) }, opts)
 }
 
-func (x *Index) addContainer(e statskey.Entry, r cri.Record) {
-	if e.ID == "" {
-		return
-	}
-	sandbox, listed := x.sandboxes[r.SandboxID]
-	if r.Name != "" && sandbox.Key != (statskey.Key{}) {
-		e.Key, e.UID = sandbox.Key, sandbox.UID
-		e.Key.Container = r.Name
-	}
-	e.CreatedAt = r.Time()
-	switch r.State {
-	case cri.Running:
-		e.State = statskey.Running
-	case cri.Exited:
-		e.State = statskey.Exited
-	case cri.Created:
-		if sandbox.State == statskey.Exited {
-			e.State = statskey.Exited // It can never start.
-		}
-	}
-	p := x.pods[podOf(e)]
-	if e.State != statskey.Exited {
-		p.active = true
-		// A sandbox that is not ready is not dead while its containers run.
-		if listed && sandbox.State == statskey.Exited {
-			sandbox.State = statskey.Unknown
-			x.sandboxes[sandbox.ID] = sandbox
-		}
-	}
-	x.containers[e.ID], x.pods[podOf(e)] = e, p
-}
-
-// choose marks the best UID of each pod name. It is decided once, from the
-// listings, so that sandbox stats and container stats agree on it.
-func (x *Index) choose() {
-	all := make([]statskey.Entry, 0, len(x.sandboxes)+len(x.containers))
-	for _, e := range x.sandboxes {
-		// Readiness is in PodState. Between two ready pods, containers decide.
-		e.State = statskey.Exited
-		all = append(all, e)
-	}
-	for _, e := range x.containers {
-		all = append(all, e)
-	}
-	kept, _ := statskey.Dedupe(all, func(e statskey.Entry) statskey.Entry {
-		if x.pods[podOf(e)].ready {
-			e.PodState = statskey.Running
-		}
-		return e
-	}, statskey.Options{})
-	for _, e := range kept {
-		p := x.pods[podOf(e)]
-		p.chosen = true
-		x.pods[podOf(e)] = p
-	}
-}
-
-// join returns the listing's entry for own's ID, or else own, with a PodState
-// that carries the choice of UID.
-func (x *Index) join(listing map[string]statskey.Entry, own statskey.Entry, opts statskey.Options) statskey.Entry {
-	e, listed := listing[own.ID]
-	if !listed {
-		e = own
-	} else if e.Key == (statskey.Key{}) {
-		e.Key, e.UID = own.Key, own.UID
-	}
-	e.Usage = own.Usage
-	p := x.pods[podOf(e)]
-	switch live := p.ready || p.active; {
-	case live && (p.chosen || opts.KeepLiveUIDs):
-		e.PodState = statskey.Running
-	case !live && !p.chosen && e.State == statskey.Exited:
-		e.PodState = statskey.Exited
-	}
-	return e
-}
-
-func sandboxEntry(id string, metadata *runtimeapi.PodSandboxMetadata, labels map[string]string) statskey.Entry {
-	key, uid := FromMetadata(metadata, nil)
-	if key == (statskey.Key{}) {
-		key, uid = statskey.FromLabels(labels)
-		key.Container = ""
-	}
-	return statskey.Entry{Key: key, UID: uid, ID: id, Attempt: int(metadata.GetAttempt())}
-}
-
-func containerEntry(id string, metadata *runtimeapi.ContainerMetadata, labels map[string]string) statskey.Entry {
-	key, uid := statskey.FromLabels(labels)
-	if key.Container == "" {
-		key.Container = metadata.GetName()
-	}
-	if key.Pod == "" || key.Container == "" {
-		key, uid = statskey.Key{}, ""
-	}
-	return statskey.Entry{Key: key, UID: uid, ID: id, Attempt: int(metadata.GetAttempt())}
+// ContainerMetrics dedupes the containers inside one sandbox's metrics.
+func (x *Index) ContainerMetrics(metrics []*runtimeapi.ContainerMetrics, opts statskey.Options) (kept []*runtimeapi.ContainerMetrics, dropped []statskey.Dropped[*runtimeapi.ContainerMetrics]) {
+	return statskey.Dedupe(metrics, func(m *runtimeapi.ContainerMetrics) statskey.Entry { return x.listings.ContainerMetrics(m, opts) }, opts)
 }

@@ -7,10 +7,12 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
-	"google.golang.org/protobuf/proto"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/crikit/crikit/internal/cri"
+	"github.com/crikit/crikit/internal/fix/stats"
+	"github.com/crikit/crikit/internal/group"
+	"github.com/crikit/crikit/statskey"
 )
 
 // Runtime is where an [Interceptor] gets its listings. A runtime passes its own
@@ -36,20 +38,21 @@ type Options struct {
 var ErrInvalid = errors.New("invalid argument")
 
 // Interceptor drops dead duplicates from a runtime's stats and metrics. It is
-// safe for concurrent use. The interceptor of package crikit includes it, and
-// takes its listings from the PLEG relist.
+// safe for concurrent use.
 //
 // A dead duplicate is an entry that the listings show to have terminated, and
 // that loses to another entry of the same reply. Whatever may be running stays,
 // under however many UIDs. The listings are fetched only for a reply that may
 // hold duplicates, and if they fail the reply is passed on as it came.
 type Interceptor struct {
-	node   *cri.Node
-	shared bool // the node sees the kubelet's listings
-	opts   Options
+	node  *cri.Node
+	stats *stats.Fix
 }
 
 // NewInterceptor returns an interceptor that gets its listings from runtime.
+//
+// Deprecated: Use the interceptor of package crikit, which has this fix unless
+// DisableStatsDedupe is set, and takes its listings from the PLEG relist.
 func NewInterceptor(runtime Runtime, opts Options) (*Interceptor, error) {
 	switch {
 	case runtime == nil:
@@ -57,22 +60,33 @@ func NewInterceptor(runtime Runtime, opts Options) (*Interceptor, error) {
 	case opts.ListTimeout < 0:
 		return nil, fmt.Errorf("%w: ListTimeout is %v", ErrInvalid, opts.ListTimeout)
 	}
-	_, shared := runtime.(cri.Shared)
-	node := cri.NodeOf(runtime, cri.Config{
-		ReportOnly: opts.ReportOnly, LookupTimeout: opts.ListTimeout,
+	node := cri.NewNode(runtime, cri.Settings{
+		LookupTimeout: opts.ListTimeout, ReportOnly: opts.ReportOnly, ReportWait: cri.AdapterReportWait,
 		OnEvent: func(ctx context.Context, e cri.Event) {
-			if e.Kind == cri.LookupFailed && opts.OnEvent != nil {
-				opts.OnEvent(ctx, Event{Kind: EventSkipped, Method: e.Method, Err: e.Err})
-			}
+			opts.emit(ctx, Event{Kind: EventSkipped, Method: e.Method, Err: e.Err})
 		},
 	})
-	return &Interceptor{node, shared, opts}, nil
+	report := func(ctx context.Context, call *cri.Call, dead []statskey.Entry) {
+		opts.emit(ctx, Event{Kind: EventDropped, Method: call.Method, Entries: dead, ReportOnly: opts.ReportOnly})
+	}
+	return &Interceptor{node, stats.New(node, stats.Settings{Report: report})}, nil
+}
+
+// emit drops a panic in the hook, which may be called on a goroutine of ours.
+func (o Options) emit(ctx context.Context, e Event) {
+	if o.OnEvent == nil {
+		return
+	}
+	_ = group.Safely(func() error {
+		o.OnEvent(ctx, e)
+		return nil
+	})
 }
 
 // Close cancels the listings under way, which under ReportOnly can outlast their
 // calls by ListTimeout, and returns nil. Calls work as before.
 func (in *Interceptor) Close() error {
-	_ = in.node.Close() // a listing that stays behind changes nothing
+	_ = in.node.Close() // A listing that stays behind changes nothing.
 	return nil
 }
 
@@ -80,16 +94,14 @@ func (in *Interceptor) Close() error {
 // ListPodSandboxMetrics, and the containers inside the last two.
 func (in *Interceptor) UnaryServerInterceptor() grpc.UnaryServerInterceptor {
 	return func(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
-		resp, err := handler(ctx, req)
-		method := cri.UnaryMethod(info)
-		if !cri.IsStats(method) || err != nil {
-			return resp, err
+		if info == nil {
+			return handler(ctx, req)
 		}
-		r, ok := asReply(resp)
-		if !ok {
-			return resp, nil
+		switch method := cri.ShortName(info.FullMethod); method {
+		case "ListContainerStats", "ListPodSandboxStats", "ListPodSandboxMetrics":
+			return in.stats.Unary(method)(ctx, req, handler)
 		}
-		return in.filter(ctx, method).apply(ctx, []reply{r})[0].Interface(), nil
+		return handler(ctx, req)
 	}
 }
 
@@ -101,23 +113,10 @@ func (in *Interceptor) UnaryServerInterceptor() grpc.UnaryServerInterceptor {
 // fails, or exceeds 64 MiB, is passed on unchecked.
 func (in *Interceptor) StreamServerInterceptor() grpc.StreamServerInterceptor {
 	return func(srv any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
-		method := cri.Method(info.FullMethod)
-		if !cri.IsStats(method) {
-			return handler(srv, stream)
+		switch method := cri.ShortName(info.FullMethod); method {
+		case "StreamContainerStats", "StreamPodSandboxStats", "StreamPodSandboxMetrics":
+			return in.stats.Stream(method, stream, func(held grpc.ServerStream) error { return handler(srv, held) })
 		}
-		f := in.filter(stream.Context(), method)
-		serve := func(held grpc.ServerStream) error { return handler(srv, held) }
-		return f.call.Hold(stream, serve, func(_ any, batches []proto.Message) (kept []proto.Message) {
-			replies := make([]reply, len(batches))
-			for i, batch := range batches {
-				replies[i], _ = asReply(batch) // nothing else is held
-			}
-			for i, r := range f.apply(stream.Context(), replies) {
-				if r.len() > 0 || replies[i].len() == 0 {
-					kept = append(kept, r.Interface())
-				}
-			}
-			return kept
-		})
+		return handler(srv, stream)
 	}
 }

@@ -41,8 +41,9 @@ func (c *config) flags() *flag.FlagSet {
 
 	f.BoolVar(&o.RemoveExited, "remove-exited", false, "remove an exited container or stopped sandbox whose name is asked for;\nits status is lost, and finished work can run again")
 	f.BoolVar(&o.RemoveExited, "evict", false, "deprecated: use -remove-exited")
-	f.BoolVar(&o.RefuseDuplicates, "refuse-duplicates", false, "refuse to create a container while an earlier attempt still runs")
-	f.BoolVar(&o.HoldEarlyStops, "hold-early-stops", false, "hold the stop of a young container until it has a handler for its stop signal")
+	f.BoolVar(&o.RefuseDuplicates, "refuse-duplicates", false, "refuse to create a container while an earlier attempt may be alive")
+	f.BoolVar(&o.HoldEarlyStops, "hold-early-stops", false, "hold the stop of a container until it has a handler for its stop signal")
+	f.DurationVar(&o.MinAgeAtStop, "min-age-at-stop", 0, "hold the stop of a container until it has run for this long, and for at most half its grace period")
 	f.BoolVar(&o.AbortOnCancel, "abort-on-cancel", false, "end a creation when its caller cancels it; a deadline still does not")
 
 	f.BoolVar(&o.DisableTimeCorrection, "disable-time-correction", false, "do not make creation times agree with attempts")
@@ -61,8 +62,8 @@ func (c *config) complete() error {
 	if _, _, err := net.SplitHostPort(c.metrics); c.metrics != "" && err != nil {
 		errs = append(errs, fmt.Errorf("-metrics-listen: %w", err))
 	}
-	if min(c.drain, c.interceptor.LookupTimeout, c.interceptor.CreateTimeout) < 0 {
-		errs = append(errs, errors.New("-drain-timeout, -lookup-timeout and -create-timeout must not be negative"))
+	if min(c.drain, c.interceptor.LookupTimeout, c.interceptor.CreateTimeout, c.interceptor.MinAgeAtStop) < 0 {
+		errs = append(errs, errors.New("-drain-timeout, -lookup-timeout, -create-timeout and -min-age-at-stop must not be negative"))
 	}
 	if strings.HasSuffix(c.runtime, "crio.sock") {
 		c.interceptor.Style = reservationcri.CRIO
