@@ -62,7 +62,7 @@ func (c *container) status() *runtimeapi.ContainerStatus {
 	s := &runtimeapi.ContainerStatus{
 		Id: c.id, Metadata: clone(c.config.Metadata), State: c.state,
 		CreatedAt: c.createdAt, StartedAt: c.startedAt, FinishedAt: c.finishedAt,
-		Image: clone(c.config.Image), ImageRef: c.config.Image.GetImage(), LogPath: c.config.LogPath,
+		Image: clone(c.config.Image), ImageRef: c.config.Image.GetImage(), LogPath: c.logPath(),
 		Labels: maps.Clone(c.config.Labels), Annotations: maps.Clone(c.config.Annotations),
 	}
 	if c.resources != nil {
@@ -75,6 +75,14 @@ func (c *container) status() *runtimeapi.ContainerStatus {
 		}
 	}
 	return s
+}
+
+// logPath is the full path, as real runtimes report it.
+func (c *container) logPath() string {
+	if c.config.LogPath == "" {
+		return ""
+	}
+	return filepath.Join(c.sandbox.config.LogDirectory, c.config.LogPath)
 }
 
 func (c *container) item() *runtimeapi.Container {

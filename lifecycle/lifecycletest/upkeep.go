@@ -42,7 +42,8 @@ func (r *Runtime) UpdateContainerResources(ctx context.Context, req *runtimeapi.
 	})
 }
 
-// ReopenContainerLog succeeds if the container is running. There is no log.
+// ReopenContainerLog succeeds if the container is running. With
+// [RuntimeOptions.LogFiles], it makes the log file again if that is gone.
 func (r *Runtime) ReopenContainerLog(ctx context.Context, req *runtimeapi.ReopenContainerLogRequest) (*runtimeapi.ReopenContainerLogResponse, error) {
 	return handle(ctx, r, "ReopenContainerLog", req.GetContainerId(), func() (*runtimeapi.ReopenContainerLogResponse, error) {
 		switch c := r.container(req.GetContainerId()); {
@@ -50,6 +51,10 @@ func (r *Runtime) ReopenContainerLog(ctx context.Context, req *runtimeapi.Reopen
 			return nil, notFound("container", req.GetContainerId())
 		case c == nil || c.state != running:
 			return nil, status.Errorf(codes.Unknown, "container %q is not running", req.GetContainerId())
+		default:
+			if err := r.makeLogFile(c); err != nil {
+				return nil, err
+			}
 		}
 		return &runtimeapi.ReopenContainerLogResponse{}, nil
 	})
