@@ -1,13 +1,10 @@
 package lifecycletest
 
 import (
-	"cmp"
-	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -18,20 +15,24 @@ import (
 type Subject struct {
 	// Client calls the runtime. For a RuntimeServiceServer, take it from [Start].
 	Client runtimeapi.RuntimeServiceClient
-	// Images calls its image service, for the one promise that is about it.
+	// Images calls its image service, if it has one. The pod's image is pulled
+	// through it if it is absent.
 	Images runtimeapi.ImageServiceClient
 	Hooks  Hooks
 	// Pod is the template of the pods that the checks run and remove again. They
-	// set the name and the UID. Its container must run until it is stopped. Its
-	// grace is waited out in full by one check, and defaults here to one second.
+	// set the name and the UID, and give it a temporary log directory. Its
+	// container must run until it is stopped and, for [NodePromises], exit on its
+	// stop signal. Its grace period is waited out in full by the promises that
+	// are about it, and defaults here to one second.
 	Pod Pod
 	// Timeout limits each call, and each wait for the runtime to reach a state.
-	// The default is ten seconds.
+	// A kill may be late by a tenth of it. The default is ten seconds.
 	Timeout time.Duration
 }
 
 // Hooks do to a runtime what the CRI cannot. Each is optional: a promise that
-// needs a missing one is skipped, and the skip names it.
+// needs a missing one is skipped, and the skip names it. A hook that returns an
+// error fails the promise.
 type Hooks struct {
 	// Alive reports whether the container's process exists, whatever the runtime
 	// says. It is first asked while the container runs, and may be asked again
@@ -54,6 +55,10 @@ type Hooks struct {
 	// the state of a running container, and that one query fail. No promise needs
 	// it, but ExitedMeansProcessEnded checks more with it.
 	FailStateQuery func(id string) error
+	// Exit makes a running container's process exit with a code, as if by itself.
+	// Only a runtime that runs no real commands needs it. Without it, the checks
+	// run a container whose command is "sh -c 'exit 200'".
+	Exit func(id string, code int) error
 }
 
 // Hooks returns all the hooks of the fake runtime.
@@ -61,6 +66,7 @@ func (r *Runtime) Hooks() Hooks {
 	return Hooks{
 		Alive:         func(id string) bool { return slices.Contains(r.Live(), id) },
 		IgnoreSignals: r.IgnoreSignals,
+		Exit:          r.Exit,
 		MakeUnknown:   func(id string) error { return r.MakeUnknown(id, UnknownOptions{}) },
 		StepClock:     func(d time.Duration) error { r.StepClock(d); return nil },
 		Restart:       func() error { r.Restart(); return nil },
@@ -79,91 +85,105 @@ func (r *Runtime) Hooks() Hooks {
 
 // ContractOptions configures [Contract].
 type ContractOptions struct {
-	// Extra is checked after [Promises]. Set it to [KubeletPromises].
+	// Extra is checked after [Promises]. Set it to [AllPromises], or to the sets
+	// that you choose, and append your own from [NewPromise].
 	Extra []Promise
 	// Skip names the promises that the runtime does not mean to keep. A name that
 	// is not among those checked fails the test.
 	Skip []string
+	// FailOnSkip fails each promise that is skipped without being named in Skip,
+	// so that a missing hook cannot pass for a promise kept.
+	FailOnSkip bool
 	// Wrap, if set, runs each check together with the start of its subject. Set
 	// it to synctest.Test and no wait takes any time. (Contract itself cannot be
 	// called inside a bubble, where subtests are not allowed.)
 	Wrap func(*testing.T, func(*testing.T))
 }
 
+// promises returns [Promises], and then those of Extra that are not among them.
+func (opts ContractOptions) promises() []Promise {
+	basic := Promises()
+	extra := slices.DeleteFunc(slices.Clone(opts.Extra), func(p Promise) bool {
+		return slices.ContainsFunc(basic, func(b Promise) bool { return b.Name == p.Name && b.Rule == p.Rule })
+	})
+	return append(basic, extra...)
+}
+
 // Contract checks each of the [Promises], and of opts.Extra, in a subtest of that
-// name, on a subject from start.
+// name, on a subject from start. If the runtime cannot run the test pod at all,
+// one subtest fails and says what to set up, and the rest are not tried.
 func Contract(t *testing.T, opts ContractOptions, start func(*testing.T) Subject) {
 	t.Helper()
-	wrap := opts.Wrap
-	if wrap == nil {
-		wrap = func(t *testing.T, f func(*testing.T)) { f(t) }
-	}
-	promises := append(Promises(), opts.Extra...)
+	promises := opts.promises()
 	for _, name := range opts.Skip {
 		if !slices.ContainsFunc(promises, func(p Promise) bool { return p.Name == name }) {
 			t.Errorf("ContractOptions.Skip has %q, which is in neither Promises nor ContractOptions.Extra", name)
 		}
 	}
+	if opts.Wrap == nil {
+		opts.Wrap = func(t *testing.T, f func(*testing.T)) { f(t) }
+	}
+	suite := &suite{opts: opts, start: start}
 	for _, p := range promises {
-		t.Run(p.Name, func(t *testing.T) {
-			if slices.Contains(opts.Skip, p.Name) {
-				t.Skip("in ContractOptions.Skip")
-			}
-			// A skip inside a bubble does not reach the subtest by itself.
-			err := fmt.Errorf("%w: start skipped it", errors.ErrUnsupported)
-			wrap(t, func(t *testing.T) { err = p.Check(t.Context(), start(t)) })
-			if errors.Is(err, errors.ErrUnsupported) {
-				t.Skip(err)
-			} else if err != nil {
-				t.Error(err)
-			}
-		})
-	}
-}
-
-// Promise is one rule of the contract.
-type Promise struct {
-	// Name is the name of its subtest, such as "ExitedHolderGivesUpName".
-	Name string
-	// Rule states it in a sentence.
-	Rule string
-
-	needs []string // fields of Hooks
-	check func(*trial)
-}
-
-// Check tries the promise on a subject, and removes the pods that it ran. If the
-// promise is broken, the error states the rule, what happened and the containers
-// that there were. If a hook is missing, it wraps [errors.ErrUnsupported].
-func (p Promise) Check(ctx context.Context, s Subject) error {
-	if p.check == nil {
-		return fmt.Errorf("%w: promise %q is not from Promises or KubeletPromises", ErrInvalid, p.Name)
-	}
-	if s.Client == nil {
-		return fmt.Errorf("%w: the subject has no Client", ErrInvalid)
-	}
-	h := s.Hooks
-	has := map[string]bool{
-		"Alive": h.Alive != nil, "IgnoreSignals": h.IgnoreSignals != nil, "MakeUnknown": h.MakeUnknown != nil,
-		"StepClock": h.StepClock != nil, "Restart": h.Restart != nil,
-	}
-	for _, hook := range p.needs {
-		if !has[hook] {
-			return fmt.Errorf("%w: %s needs Hooks.%s", errors.ErrUnsupported, p.Name, hook)
+		t.Run(p.Name, func(t *testing.T) { suite.test(t, p) })
+		if suite.cannotRunPod.Load() {
+			return
 		}
 	}
-	s.Timeout = cmp.Or(s.Timeout, 10*time.Second)
-	s.Pod.Grace = cmp.Or(s.Pod.Grace, time.Second)
-	// A fresh UID keeps the check apart from whatever else the runtime has.
-	s.Pod.Name, s.Pod.UID = "contract", strings.ToLower(rand.Text())
+}
 
-	tr := &trial{Subject: s, ctx: ctx}
-	p.check(tr)
-	var err error
-	if tr.lacks != "" {
-		err = fmt.Errorf("%w: %s needs %s", errors.ErrUnsupported, p.Name, tr.lacks)
-	} else if tr.err != nil {
-		err = fmt.Errorf("%s is broken. %s\n%w\n%s", p.Name, p.Rule, tr.err, tr.describe())
+// suite is one call of [Contract]. Its subtests run at once if start calls
+// t.Parallel.
+type suite struct {
+	opts         ContractOptions
+	start        func(*testing.T) Subject
+	ranPod       atomic.Bool
+	setupIsGood  atomic.Bool
+	cannotRunPod atomic.Bool
+}
+
+// test is the subtest of one promise.
+func (s *suite) test(t *testing.T, p Promise) {
+	if slices.Contains(s.opts.Skip, p.Name) {
+		t.Skip("in ContractOptions.Skip")
 	}
-	return errors.Join(err, tr.cleanUp())
+	// This is deferred because start or a hook may call t.Skip, which does not return.
+	defer func() {
+		if s.opts.FailOnSkip && t.Skipped() && !s.cannotRunPod.Load() {
+			t.Errorf("%s was not checked, and ContractOptions.FailOnSkip is set. Supply what it needs, or name it in ContractOptions.Skip.", p.Name)
+		}
+	}()
+	// A skip inside a bubble does not reach the subtest by itself.
+	err := fmt.Errorf("%w: start or a hook skipped it", errors.ErrUnsupported)
+	s.opts.Wrap(t, func(t *testing.T) { err = s.check(t, p) })
+	if errors.Is(err, errors.ErrUnsupported) {
+		t.Skip(err)
+	} else if err != nil {
+		t.Error(err)
+	}
+}
+
+// check tries a promise. The first failure may be the fault of the test's set-up,
+// so it then tries the pod alone before it blames the promise.
+func (s *suite) check(t *testing.T, p Promise) error {
+	subject := s.start(t)
+	ranPod, err := p.try(t.Context(), subject)
+	if ranPod {
+		s.ranPod.Store(true)
+	}
+	if err == nil || errors.Is(err, errors.ErrUnsupported) || s.setupIsGood.Load() {
+		return err
+	}
+	setupErr := checkSetup(t.Context(), subject)
+	// A runtime that ran the pod before, and cannot now, was wrecked by the check.
+	wrecked := s.ranPod.Load() && !errors.Is(setupErr, errExitsByItself)
+	if setupErr == nil || wrecked {
+		s.setupIsGood.Store(true)
+		return err
+	}
+	reported := s.cannotRunPod.Swap(true)
+	if reported {
+		return fmt.Errorf("%w: the runtime cannot run the test pod", errors.ErrUnsupported)
+	}
+	return setupErr
 }

@@ -29,7 +29,7 @@ import (
 type flaw func(*lifecycletest.Runtime, *lifecycletest.Hooks) grpc.UnaryServerInterceptor
 
 func subject(t *testing.T, flavor lifecycletest.Flavor, f flaw) (lifecycletest.Subject, *lifecycletest.Runtime) {
-	r := lifecycletest.NewRuntime(lifecycletest.RuntimeOptions{Flavor: flavor})
+	r := lifecycletest.NewRuntime(lifecycletest.RuntimeOptions{Flavor: flavor, LogFiles: true})
 	s := lifecycletest.Subject{Hooks: r.Hooks(), Pod: lifecycletest.Pod{Grace: time.Hour}, Timeout: time.Second}
 	var opts lifecycletest.ServerOptions
 	if f != nil {
@@ -42,17 +42,13 @@ func subject(t *testing.T, flavor lifecycletest.Flavor, f flaw) (lifecycletest.S
 	return s, r
 }
 
-func allPromises() []lifecycletest.Promise {
-	return append(lifecycletest.Promises(), lifecycletest.KubeletPromises()...)
-}
-
 func promise(name string) lifecycletest.Promise {
-	all := allPromises()
+	all := lifecycletest.AllPromises()
 	return all[slices.IndexFunc(all, func(p lifecycletest.Promise) bool { return p.Name == name })]
 }
 
 func TestStrictRuntimeKeepsTheContract(t *testing.T) {
-	opts := lifecycletest.ContractOptions{Extra: lifecycletest.KubeletPromises(), Wrap: synctest.Test}
+	opts := lifecycletest.ContractOptions{Extra: lifecycletest.AllPromises(), FailOnSkip: true, Wrap: synctest.Test}
 	lifecycletest.Contract(t, opts, func(t *testing.T) lifecycletest.Subject {
 		s, _ := subject(t, lifecycletest.Strict, nil)
 		return s
@@ -68,7 +64,7 @@ func TestImitationsBreakWhatTheRealOnesBreak(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			s, r := subject(t, flavor, nil)
 			var broken []string
-			for _, p := range allPromises() {
+			for _, p := range lifecycletest.AllPromises() {
 				if p.Check(t.Context(), s) != nil {
 					broken = append(broken, p.Name)
 				}
@@ -204,7 +200,7 @@ func wantBroken(t *testing.T, name, says string, f flaw) {
 func TestRuntimeThatDoesNothingKeepsNoPromise(t *testing.T) {
 	s, r := subject(t, lifecycletest.Strict, nil)
 	r.Inject(lifecycletest.Fault{Err: errBusy})
-	for _, p := range allPromises() {
+	for _, p := range lifecycletest.AllPromises() {
 		if err := p.Check(t.Context(), s); status.Code(err) != codes.Internal {
 			t.Errorf("%s: %v", p.Name, err)
 		}

@@ -5,11 +5,12 @@
 // # If you have a runtime
 //
 // [Contract] checks a RuntimeServiceServer against the [Promises], such as that
-// a running container keeps its name and that grace is kept. [KubeletPromises]
-// adds what the real kubelet needs of its answers. A failure names the promise.
-// Some need [Hooks] to do what the CRI cannot, such as step the clock, and are
-// skipped without them. A [Server] injects faults into any runtime, logs its
-// calls, restarts it, and turns its panics into failures.
+// a running container keeps its name and that grace is kept. [AllPromises]
+// adds the rest of what a node relies on, and [NewPromise] a rule of your own. A
+// failure names the promise. Some need [Hooks] to do what the CRI cannot, such as
+// step the clock, and are skipped without them unless
+// [ContractOptions.FailOnSkip] is set. A [Server] injects faults into any runtime,
+// logs its calls, restarts it, and turns its panics into failures.
 //
 // A [Kubelet] makes the calls that the real one would, a round at a time:
 //

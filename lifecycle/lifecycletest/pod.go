@@ -2,6 +2,9 @@ package lifecycletest
 
 import (
 	"cmp"
+	"net/url"
+	"os"
+	"path/filepath"
 	"strconv"
 	"time"
 
@@ -45,8 +48,9 @@ type Pod struct {
 	Grace time.Duration
 
 	// EditSandbox and EditContainer, if set, complete each config with what a
-	// real runtime needs: an image, a log directory, a cgroup parent. The
-	// default image is "localhost/test:1". If they leave Linux nil, it is set to
+	// real runtime needs, such as an image or a cgroup parent. By default the
+	// image is "localhost/test:1", the pod has a network of its own, and its log
+	// directory is a path under os.TempDir. If they leave Linux nil, it is set to
 	// zero values, since the kubelet never omits it.
 	EditSandbox   func(*runtimeapi.PodSandboxConfig)
 	EditContainer func(*runtimeapi.ContainerConfig)
@@ -79,12 +83,17 @@ func (p Pod) labels() map[string]string {
 	}
 }
 
+func (p Pod) logDirectory() string {
+	return filepath.Join(os.TempDir(), url.PathEscape("lifecycletest_"+p.namespace()+"_"+p.Name+"_"+p.uid()))
+}
+
 // RunRequest returns the request that runs the given attempt of the pod's
 // sandbox.
 func (p Pod) RunRequest(attempt int) *runtimeapi.RunPodSandboxRequest {
 	req := &runtimeapi.RunPodSandboxRequest{Config: &runtimeapi.PodSandboxConfig{
-		Metadata: &runtimeapi.PodSandboxMetadata{Name: p.Name, Namespace: p.namespace(), Uid: p.uid(), Attempt: uint32(attempt)},
-		Labels:   p.labels(),
+		Metadata:     &runtimeapi.PodSandboxMetadata{Name: p.Name, Namespace: p.namespace(), Uid: p.uid(), Attempt: uint32(attempt)},
+		Labels:       p.labels(),
+		LogDirectory: p.logDirectory(),
 	}}
 	if p.EditSandbox != nil {
 		p.EditSandbox(req.Config)

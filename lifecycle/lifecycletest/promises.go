@@ -10,7 +10,7 @@ import (
 )
 
 // Promises returns the contract that every runtime is checked against. It does
-// not grow, so a test that passes keeps passing; [KubeletPromises] has more.
+// not grow, so a test that passes keeps passing; [AllPromises] has more.
 //
 // Most of it is what the CRI or the kubelet already expects. Three promises go
 // further, and neither containerd nor CRI-O keeps them by itself:
@@ -90,8 +90,7 @@ func removalFreesOnlyItsOwnName(tr *trial) {
 
 func podsAreToldApartByUID(tr *trial) {
 	first := tr.create(0)
-	twin := tr.Pod
-	twin.UID += "2"
+	twin := tr.twin()
 	sandboxID := tr.runSandbox(twin.RunRequest(0))
 	second := tr.createIn(twin, sandboxID)
 	tr.requireListed("by the first pod's UID label", &runtimeapi.ContainerFilter{LabelSelector: tr.podLabels()}, first)
@@ -114,10 +113,14 @@ func timesAgreeWithAttempts(tr *trial) {
 
 func (tr *trial) runUnknown() string {
 	id := tr.run(0)
+	tr.makeUnknown(id)
+	return id
+}
+
+func (tr *trial) makeUnknown(id string) {
 	tr.hook("MakeUnknown", func() error { return tr.Hooks.MakeUnknown(id) })
 	tr.waitFor(id, unknown)
 	tr.require(tr.alive(id), "Hooks.MakeUnknown ended the process of %s", id)
-	return id
 }
 
 func unknownIsStoppedBeforeCreate(tr *trial) {
@@ -136,7 +139,10 @@ func unknownIsStoppedBeforeRemove(tr *trial) {
 
 // stop stops a container with the pod's grace, and requires that it has ended.
 func (tr *trial) stop(id string) {
-	grace := tr.Pod.graceSeconds()
+	tr.stopWithin(id, tr.Pod.graceSeconds())
+}
+
+func (tr *trial) stopWithin(id string, grace int64) {
 	if tr.err == nil {
 		_, err := call(tr.ctx, tr.Timeout+seconds(grace), tr.Client.StopContainer, &runtimeapi.StopContainerRequest{ContainerId: id, Timeout: grace})
 		tr.require(err == nil, "stop %s with a grace of %v: %w", id, seconds(grace), err)
@@ -156,8 +162,12 @@ func stopEndsTheProcess(tr *trial) {
 
 func (tr *trial) runDeaf() string {
 	id := tr.run(0)
-	tr.hook("IgnoreSignals", func() error { return tr.Hooks.IgnoreSignals(id) })
+	tr.ignoreSignals(id)
 	return id
+}
+
+func (tr *trial) ignoreSignals(id string) {
+	tr.hook("IgnoreSignals", func() error { return tr.Hooks.IgnoreSignals(id) })
 }
 
 func graceIsKept(tr *trial) {
@@ -170,7 +180,6 @@ func graceIsKept(tr *trial) {
 }
 
 func abandonedStopKillsNothing(tr *trial) {
-	const moment = 250 * time.Millisecond
 	id := tr.runDeaf()
 	if tr.err != nil {
 		return
@@ -195,7 +204,7 @@ func stoppedSandboxRunsNothing(tr *trial) {
 	tr.waitFor(id, exited)
 	next, err := tr.tryCreate(1)
 	if err == nil {
-		_, err = try(tr, tr.Client.StartContainer, &runtimeapi.StartContainerRequest{ContainerId: next})
+		err = tr.tryStart(next)
 	}
 	tr.require(err != nil, "%s was started in a stopped sandbox", next)
 }

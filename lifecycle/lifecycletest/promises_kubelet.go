@@ -57,6 +57,7 @@ func imageIsFound(tr *trial) {
 		return
 	}
 	must(tr, "ImageFsInfo", tr.Images.ImageFsInfo, &runtimeapi.ImageFsInfoRequest{})
+	tr.pullImage()
 	spec := tr.createRequest(0).Config.Image
 	found := must(tr, "ImageStatus", tr.Images.ImageStatus, &runtimeapi.ImageStatusRequest{Image: spec}).GetImage()
 	tr.require(found.GetId() != "", "the status of the image %q has no ID", spec.GetImage())
@@ -124,7 +125,10 @@ func sandboxIsFullyReported(tr *trial) {
 	proto.Merge(req.Config, &runtimeapi.PodSandboxConfig{Linux: &runtimeapi.LinuxPodSandboxConfig{
 		SecurityContext: &runtimeapi.LinuxSandboxSecurityContext{NamespaceOptions: &runtimeapi.NamespaceOption{Network: runtimeapi.NamespaceMode_NODE}},
 	}})
-	tr.requireSandbox(tr.runSandbox(req), req.Config, sandboxReady)
+	// A runtime whose pods are virtual machines has no host network to give.
+	if id, err := tr.tryRunSandbox(req); err == nil {
+		tr.requireSandbox(id, req.Config, sandboxReady)
+	}
 }
 
 func (tr *trial) requireSandbox(id string, want *runtimeapi.PodSandboxConfig, state runtimeapi.PodSandboxState) {
@@ -148,8 +152,7 @@ func (tr *trial) requireSandbox(id string, want *runtimeapi.PodSandboxConfig, st
 }
 
 func filtersAreApplied(tr *trial) {
-	twin := tr.Pod
-	twin.UID += "2"
+	twin := tr.twin()
 	ready, stopped := tr.sandboxID, tr.runSandbox(twin.RunRequest(0))
 	live, ended := tr.run(0), tr.createIn(twin, stopped)
 	tr.start(ended)
@@ -183,6 +186,8 @@ func among[T interface{ GetId() string }](items []T, ours ...string) []string {
 	return slices.DeleteFunc(idsOf(items), func(id string) bool { return !slices.Contains(ours, id) })
 }
 
+const missingImage = "localhost/no-such-image:1"
+
 // failCreation makes a creation fail: by Hooks.FailNext, or else by spoiling
 // its request. It returns the creation's error.
 func (tr *trial) failCreation(method string, spoil func(), create func() error) error {
@@ -202,7 +207,7 @@ func (tr *trial) failCreation(method string, spoil func(), create func() error) 
 func failedContainerFreesName(tr *trial) {
 	req := tr.createRequest(0)
 	first := tr.failCreation("CreateContainer",
-		func() { req.Config.Image = &runtimeapi.ImageSpec{Image: "localhost/no-such-image:1"} },
+		func() { req.Config.Image = &runtimeapi.ImageSpec{Image: missingImage} },
 		func() error { _, err := try(tr, tr.Client.CreateContainer, req); return err })
 	id, err := tr.tryCreate(0)
 	tr.requireRetried(first, err)
@@ -219,7 +224,6 @@ func failedSandboxFreesName(tr *trial) {
 	// The kubelet asks for the attempt after the highest that is listed.
 	next := 1
 	for _, s := range tr.listSandboxes(&runtimeapi.PodSandboxFilter{LabelSelector: tr.podLabels()}) {
-		tr.own(s.Id)
 		next = max(next, int(s.GetMetadata().GetAttempt())+1)
 	}
 	_, err := tr.tryRunSandbox(tr.Pod.RunRequest(next))

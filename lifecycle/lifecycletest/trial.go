@@ -3,8 +3,10 @@ package lifecycletest
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"time"
@@ -15,7 +17,11 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
 
-// trial is one check of one promise, in a pod whose one container is "app". The
+// moment is long enough for a call to reach the runtime and take effect. No
+// promise is broken because a busy machine needs longer.
+const moment = 250 * time.Millisecond
+
+// trial is one check of one promise, in a pod whose main container is "app". The
 // first failure sticks, and turns the later steps into nothing, so that a check
 // reads as a list of steps.
 type trial struct {
@@ -25,11 +31,32 @@ type trial struct {
 	lacks     string // what the subject would need for the check to go on
 	sandboxID string
 	sandboxes []string // to remove
+	logDir    string
+	pullErr   error // why the pod's image could not be pulled
+	ranPod    bool  // a container has been seen running
 }
 
-// inPod runs the pod's first sandbox before a check.
+// newTrial fills in the subject's defaults. The caller must call cleanUp.
+func newTrial(ctx context.Context, s Subject) (*trial, error) {
+	if s.Client == nil {
+		return nil, fmt.Errorf("%w: the subject has no Client", ErrInvalid)
+	}
+	logDir, err := os.MkdirTemp("", "lifecycletest")
+	if err != nil {
+		return nil, fmt.Errorf("make the pod's log directory: %w", err)
+	}
+	s.Timeout = cmp.Or(s.Timeout, 10*time.Second)
+	s.Pod = completePod(s.Pod, logDir)
+	s.Pod.Grace = cmp.Or(s.Pod.Grace, time.Second)
+	// A fresh UID keeps the check apart from whatever else the runtime has.
+	s.Pod.Name, s.Pod.UID = "contract", strings.ToLower(rand.Text())
+	return &trial{Subject: s, ctx: ctx, logDir: logDir}, nil
+}
+
+// inPod pulls the pod's image and runs its first sandbox before a check.
 func inPod(check func(*trial)) func(*trial) {
 	return func(tr *trial) {
+		tr.pullImage()
 		tr.sandboxID = tr.runSandbox(tr.Pod.RunRequest(0))
 		check(tr)
 	}
@@ -54,10 +81,14 @@ func (tr *trial) requireNoPanic(err error) {
 
 // try makes a call that may fail.
 func try[Req, Resp any](tr *trial, method func(context.Context, Req, ...grpc.CallOption) (*Resp, error), req Req) (*Resp, error) {
+	return tryWithin(tr, tr.Timeout, method, req)
+}
+
+func tryWithin[Req, Resp any](tr *trial, limit time.Duration, method func(context.Context, Req, ...grpc.CallOption) (*Resp, error), req Req) (*Resp, error) {
 	if tr.err != nil {
 		return nil, tr.err
 	}
-	resp, err := call(tr.ctx, tr.Timeout, method, req)
+	resp, err := call(tr.ctx, limit, method, req)
 	tr.requireNoPanic(err)
 	return resp, err
 }
@@ -82,9 +113,40 @@ func (tr *trial) pause(d time.Duration) {
 	}
 }
 
+// poll reports whether ok became true within the timeout.
+func (tr *trial) poll(ok func() bool) bool {
+	for start := time.Now(); tr.err == nil; tr.pause(50 * time.Millisecond) {
+		if ok() {
+			return true
+		}
+		if time.Since(start) >= tr.Timeout {
+			break
+		}
+	}
+	return false
+}
+
 func (tr *trial) eventually(what string, ok func() bool) {
-	for start := time.Now(); tr.err == nil && !ok(); tr.pause(50 * time.Millisecond) {
-		tr.require(time.Since(start) < tr.Timeout, "timed out waiting for %s", what)
+	tr.require(tr.poll(ok), "timed out waiting for %s", what)
+}
+
+// timed returns how long the steps took.
+func timed(steps func()) time.Duration {
+	start := time.Now()
+	steps()
+	return time.Since(start)
+}
+
+// pullImage pulls the pod's image if it is absent. A failure breaks no promise,
+// since a runtime under test may well create containers without images.
+func (tr *trial) pullImage() {
+	if tr.Images == nil {
+		return
+	}
+	req := tr.createRequest(0)
+	found, _ := try(tr, tr.Images.ImageStatus, &runtimeapi.ImageStatusRequest{Image: req.Config.Image})
+	if found.GetImage() == nil {
+		_, tr.pullErr = try(tr, tr.Images.PullImage, &runtimeapi.PullImageRequest{Image: req.Config.Image, SandboxConfig: req.SandboxConfig})
 	}
 }
 
@@ -111,6 +173,10 @@ func (tr *trial) stopSandbox(id string) {
 	must(tr, "stop the sandbox", tr.Client.StopPodSandbox, &runtimeapi.StopPodSandboxRequest{PodSandboxId: id})
 }
 
+func (tr *trial) removeSandbox(id string) {
+	must(tr, "remove the sandbox "+id, tr.Client.RemovePodSandbox, &runtimeapi.RemovePodSandboxRequest{PodSandboxId: id})
+}
+
 func (tr *trial) sandboxStatus(id string) *runtimeapi.PodSandboxStatus {
 	return must(tr, "PodSandboxStatus of "+id, tr.Client.PodSandboxStatus, &runtimeapi.PodSandboxStatusRequest{PodSandboxId: id}).GetStatus()
 }
@@ -121,6 +187,23 @@ func (tr *trial) listSandboxes(filter *runtimeapi.PodSandboxFilter) []*runtimeap
 
 func (tr *trial) listedSandbox(id string) *runtimeapi.PodSandbox {
 	return find(tr, id, tr.listSandboxes(&runtimeapi.PodSandboxFilter{LabelSelector: tr.podLabels()}))
+}
+
+// owns reports whether a sandbox is of the trial's pod, or of its twin. The
+// runtime may have other pods, and its filters are not to be trusted.
+func (tr *trial) owns(s *runtimeapi.PodSandbox) bool {
+	return strings.HasPrefix(s.GetMetadata().GetUid(), tr.Pod.UID)
+}
+
+func (tr *trial) ownSandboxes() []*runtimeapi.PodSandbox {
+	return slices.DeleteFunc(tr.listSandboxes(nil), func(s *runtimeapi.PodSandbox) bool { return !tr.owns(s) })
+}
+
+// twin is another pod of the same name.
+func (tr *trial) twin() Pod {
+	twin := tr.Pod
+	twin.UID += "2"
+	return twin
 }
 
 func (tr *trial) createRequest(attempt int) *runtimeapi.CreateContainerRequest {
@@ -143,9 +226,32 @@ func (tr *trial) createIn(pod Pod, sandboxID string) string {
 	return must(tr, "create in the second pod", tr.Client.CreateContainer, pod.CreateRequest(sandboxID, "app", 0)).GetContainerId()
 }
 
+func (tr *trial) createFrom(req *runtimeapi.CreateContainerRequest) string {
+	meta := req.Config.GetMetadata()
+	return must(tr, fmt.Sprintf("create %s attempt %d", meta.GetName(), meta.GetAttempt()), tr.Client.CreateContainer, req).GetContainerId()
+}
+
+// createNamed creates attempt 0 of another container of the pod.
+func (tr *trial) createNamed(name string) string {
+	return tr.createFrom(tr.Pod.CreateRequest(tr.sandboxID, name, 0))
+}
+
+func (tr *trial) runNamed(name string) string {
+	id := tr.createNamed(name)
+	tr.start(id)
+	return id
+}
+
+func (tr *trial) tryStart(id string) error {
+	_, err := try(tr, tr.Client.StartContainer, &runtimeapi.StartContainerRequest{ContainerId: id})
+	return err
+}
+
 func (tr *trial) start(id string) {
-	must(tr, "start "+id, tr.Client.StartContainer, &runtimeapi.StartContainerRequest{ContainerId: id})
+	err := tr.tryStart(id)
+	tr.require(err == nil, "start %s: %w", id, err)
 	tr.waitFor(id, running)
+	tr.ranPod = tr.ranPod || tr.err == nil
 	tr.require(tr.Hooks.Alive == nil || tr.alive(id), "%s is reported running and has no process", id)
 }
 
@@ -179,6 +285,25 @@ func (tr *trial) waitFor(id string, state runtimeapi.ContainerState) {
 		resp, err := try(tr, tr.Client.ContainerStatus, &runtimeapi.ContainerStatusRequest{ContainerId: id})
 		return err == nil && resp.GetStatus().GetState() == state
 	})
+}
+
+// requireState requires a state now, in both the status and the listing, since
+// the kubelet notices a change in the one and then reads it from the other.
+func (tr *trial) requireState(when, id string, want runtimeapi.ContainerState) {
+	got := tr.status(id).GetState()
+	tr.require(got == want, "%s, the status of %s says %s, want %s", when, id, got, want)
+	got = tr.listed(id, nil).GetState()
+	tr.require(got == want, "%s, %s is listed as %s, want %s", when, id, got, want)
+}
+
+func (tr *trial) requireRunning(when, id string) {
+	tr.requireState(when, id, running)
+	tr.require(tr.Hooks.Alive == nil || tr.alive(id), "%s, the process of %s has ended", when, id)
+}
+
+func (tr *trial) requireExited(when, id string) {
+	tr.require(!tr.alive(id), "%s, the process of %s lives", when, id)
+	tr.requireState(when, id, exited)
 }
 
 // awaitAnswer waits for a runtime that a hook may have restarted.
@@ -286,6 +411,15 @@ func (tr *trial) describe() string {
 // cleanUp runs even if the context has ended, within the limit of each call.
 func (tr *trial) cleanUp() error {
 	ctx := context.WithoutCancel(tr.ctx)
+	defer os.RemoveAll(tr.logDir)
+	// A call that failed, or a user's own promise, may have left a sandbox whose
+	// ID the trial never saw. Without a listing, the others are still removed.
+	listed, _ := call(ctx, tr.Timeout, tr.Client.ListPodSandbox, &runtimeapi.ListPodSandboxRequest{})
+	for _, s := range listed.GetItems() {
+		if tr.owns(s) {
+			tr.own(s.Id)
+		}
+	}
 	var errs []error
 	for _, id := range tr.sandboxes {
 		if _, err := call(ctx, tr.Timeout, tr.Client.StopPodSandbox, &runtimeapi.StopPodSandboxRequest{PodSandboxId: id}); ignoreNotFound(err) != nil {

@@ -4,6 +4,7 @@
 package contract
 
 import (
+	"cmp"
 	"os"
 	"slices"
 	"strings"
@@ -25,10 +26,10 @@ func pod(t *testing.T, name string) lifecycletest.Pod {
 		Name:  name,
 		Grace: 2 * time.Second,
 		EditSandbox: func(c *runtimeapi.PodSandboxConfig) {
-			c.Linux, c.LogDirectory = template.Linux, template.LogDirectory
+			c.Linux = template.Linux
 		},
 		EditContainer: func(c *runtimeapi.ContainerConfig) {
-			c.Image.Image, c.LogPath = guest.Image, c.Metadata.Name+".log"
+			c.Image.Image, c.LogPath = guest.Image, cmp.Or(c.LogPath, c.Metadata.Name+".log")
 			c.Linux = &runtimeapi.LinuxContainerConfig{SecurityContext: &runtimeapi.LinuxContainerSecurityContext{
 				NamespaceOptions: template.Linux.SecurityContext.NamespaceOptions,
 			}}
@@ -36,7 +37,8 @@ func pod(t *testing.T, name string) lifecycletest.Pod {
 	}
 }
 
-// hooks has no FailNext, since a missing image or handler fails a real creation.
+// hooks has no FailNext, since a missing image or handler fails a real creation,
+// and no Exit, since the image has a shell.
 func hooks(t *testing.T, runtime *guest.Runtime) lifecycletest.Hooks {
 	pids := map[string]int{}
 	return lifecycletest.Hooks{
@@ -60,15 +62,18 @@ func hooks(t *testing.T, runtime *guest.Runtime) lifecycletest.Hooks {
 	}
 }
 
+// chosen returns the promises that are wanted, or with -full all of the set, since
+// each takes a pod.
+func chosen(set []lifecycletest.Promise, wanted func(name string) bool) []lifecycletest.Promise {
+	return slices.DeleteFunc(set, func(p lifecycletest.Promise) bool { return !wanted(p.Name) && os.Getenv("CRIKIT_FULL") == "" })
+}
+
+func isBrokenWhenBare(name string) bool { return brokenWhenBare()[name] != "" }
+
 // checkPromises requires that the runtime, reached through a socket, breaks the
-// given promises with the given texts, and keeps the others. Each takes a pod, so
-// without -full it checks only the usual ones and those that a bare runtime breaks.
-func checkPromises(t *testing.T, socket string, usual []lifecycletest.Promise, broken map[string]string) {
-	for _, p := range append(lifecycletest.Promises(), lifecycletest.KubeletPromises()...) {
-		isUsual := slices.ContainsFunc(usual, func(u lifecycletest.Promise) bool { return u.Name == p.Name })
-		if !isUsual && brokenWhenBare()[p.Name] == "" && os.Getenv("CRIKIT_FULL") == "" {
-			continue
-		}
+// given promises with the given texts, and keeps the others.
+func checkPromises(t *testing.T, socket string, promises []lifecycletest.Promise, broken map[string]string) {
+	for _, p := range promises {
 		t.Run(p.Name, func(t *testing.T) {
 			front := guest.Dial(t, socket)
 			err := p.Check(t.Context(), lifecycletest.Subject{
@@ -76,7 +81,7 @@ func checkPromises(t *testing.T, socket string, usual []lifecycletest.Promise, b
 				Images:  runtimeapi.NewImageServiceClient(front.Conn),
 				Hooks:   hooks(t, guest.Start(t)),
 				Pod:     pod(t, "contract"),
-				Timeout: guest.Patience,
+				Timeout: timeout(),
 			})
 			if want, ok := broken[p.Name]; !ok && err != nil {
 				t.Error(err)
@@ -85,6 +90,15 @@ func checkPromises(t *testing.T, socket string, usual []lifecycletest.Promise, b
 			}
 		})
 	}
+}
+
+// timeout is shorter on CRI-O, which waits for a process that ignores its stop
+// signal until the deadline of a removal, or of the stop of its sandbox.
+func timeout() time.Duration {
+	if guest.OnCRIO() {
+		return guest.Patience / 6
+	}
+	return guest.Patience
 }
 
 const falseExit = "after a failed query of its state"
@@ -104,7 +118,14 @@ func brokenWhenBare() map[string]string {
 }
 
 func TestContractOnTheBareRuntime(t *testing.T) {
-	checkPromises(t, guest.Start(t).Socket, lifecycletest.KubeletPromises(), brokenWhenBare())
+	promises := append(chosen(lifecycletest.Promises(), isBrokenWhenBare), lifecycletest.KubeletPromises()...)
+	checkPromises(t, guest.Start(t).Socket, promises, brokenWhenBare())
+}
+
+func TestNodePromisesOnTheBareRuntime(t *testing.T) {
+	usual := []string{"StopSignalIsSent", "ExitIsNoticed", "RemovedSandboxIsGone", "AnnotationsAreKept"}
+	promises := chosen(lifecycletest.NodePromises(), func(name string) bool { return slices.Contains(usual, name) })
+	checkPromises(t, guest.Start(t).Socket, promises, brokenWhenBare())
 }
 
 func TestContractBehindTheProxy(t *testing.T) {
@@ -114,5 +135,6 @@ func TestContractBehindTheProxy(t *testing.T) {
 	if guest.OnCRIO() {
 		broken["ExitedMeansProcessEnded"] = falseExit
 	}
-	checkPromises(t, proxy.Socket, lifecycletest.Promises(), broken)
+	optIn := append(lifecycletest.KubeletPromises(), lifecycletest.NodePromises()...)
+	checkPromises(t, proxy.Socket, append(lifecycletest.Promises(), chosen(optIn, isBrokenWhenBare)...), broken)
 }
