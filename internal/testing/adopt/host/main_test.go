@@ -2,6 +2,21 @@
 
 package main
 
+import (
+	"flag"
+	"log"
+	"testing"
+)
+
+// The README's contract runs in real time and mostly sleeps, so its subtests need
+// not take turns on the CPUs.
+func TestMain(m *testing.M) {
+	if err := flag.Set("test.parallel", "64"); err != nil {
+		log.Fatal(err)
+	}
+	m.Run()
+}
+
 func Example() {
 	main()
 	// Output:
