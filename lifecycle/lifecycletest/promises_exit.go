@@ -21,7 +21,7 @@ func exitIsNoticed(tr *trial) {
 		before := tr.record(id)
 		tr.pause(moment)
 		tr.requireUnchanged("a moment after its exit", before)
-		tr.stop(id)
+		tr.stopAtOnce(id)
 		tr.requireUnchanged("after a stop that followed its exit", before)
 	}
 	tr.requireUnchanged("after its containers exited", sandbox)
@@ -61,10 +61,12 @@ func (tr *trial) requireExitNoticed(id string, code int) {
 		tr.skipWithoutShell()
 	}
 	tr.require(noticed, "the process of %s exited, and after %v it is not listed as exited", id, tr.Timeout)
+	// This is not requireExited, since Hooks.Alive may never have seen the process.
 	tr.requireState("after its process exited", id, exited)
 	status := tr.status(id)
 	tr.require(int(status.GetExitCode()) == code, "%s exited with %d and has the exit code %d", id, code, status.GetExitCode())
-	tr.require(status.GetFinishedAt() != 0, "the status of the exited %s has no FinishedAt", id)
+	tr.require(status.GetStartedAt() != 0, "the status of the exited %s has no StartedAt", id)
+	tr.requireFinishedAt(status)
 	tr.requireReason(status)
 }
 
@@ -84,6 +86,14 @@ func (tr *trial) skipWithoutShell() {
 	if strings.TrimSpace(string(resp.GetStdout())) != "42" {
 		tr.skip("Hooks.Exit, since the pod's container runs no shell")
 	}
+}
+
+// requireFinishedAt does not compare with StartedAt, which containerd takes after
+// a short process may have exited. The second of slack is for a runtime that moves
+// creation times forward to keep them in order.
+func (tr *trial) requireFinishedAt(status *runtimeapi.ContainerStatus) {
+	tr.require(status.GetFinishedAt() != 0, "the status of the exited %s has no FinishedAt", status.GetId())
+	tr.require(status.GetFinishedAt() >= status.GetCreatedAt()-int64(time.Second), "the FinishedAt of %s is before its CreatedAt", status.GetId())
 }
 
 // requireReason requires that the reason, which is optional, does not contradict

@@ -20,6 +20,7 @@ import (
 	"google.golang.org/grpc/status"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/crikit/crikit/internal/testing/toy"
 	"github.com/crikit/crikit/lifecycle/lifecycletest"
 )
 
@@ -105,6 +106,20 @@ func TestRuntimesThatMerelyDifferAreNotBlamed(t *testing.T) {
 			})
 		})
 	}
+}
+
+// The toy shares no code with the fake, has no hooks, and reports no log path.
+func TestToyIsBlamedOnlyForWhatItLacks(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server := lifecycletest.Start(t, toy.New(), lifecycletest.ServerOptions{})
+		for _, p := range lifecycletest.NodePromises() {
+			err := p.Check(t.Context(), lifecycletest.Subject{Client: server.Client, Images: server.Images})
+			broken := err != nil && !errors.Is(err, errors.ErrUnsupported)
+			if broken != (p.Name == "LogPathIsReported") {
+				t.Errorf("%s: %v", p.Name, err)
+			}
+		}
+	})
 }
 
 // delaying makes each call take as long as delay says, in a way that the caller's

@@ -27,8 +27,9 @@ func missingImageIsNoError(tr *trial) {
 	tr.require(err == nil || status.Code(err) == codes.Unimplemented, "RemoveImage of an absent image: %w", err)
 }
 
-// imageIsKnownByID follows the kubelet, which puts the ID from ImageStatus in its
-// CreateContainer request, and collects the garbage among the IDs of ListImages.
+// imageIsKnownByID follows the kubelet, which puts the ID from ImageStatus or
+// PullImage in its CreateContainer request, and collects the garbage among the IDs
+// of ListImages.
 func imageIsKnownByID(tr *trial) {
 	if tr.Images == nil {
 		tr.skip("Subject.Images")
@@ -40,6 +41,14 @@ func imageIsKnownByID(tr *trial) {
 	tr.require(id != "", "the status of the image %q has no ID", name)
 	got := tr.imageStatus(id, id).GetId()
 	tr.require(got == id, "the status of the image %q has the ID %q", id, got)
+
+	// A test's runtime need not reach a registry, so the pull may fail.
+	pulled, err := try(tr, tr.Images.PullImage, &runtimeapi.PullImageRequest{Image: req.Config.Image, SandboxConfig: req.SandboxConfig})
+	if err == nil {
+		ref := pulled.GetImageRef()
+		tr.require(ref != "", "PullImage of %q returned no ImageRef", name)
+		tr.require(tr.imageStatus(ref, ref) != nil, "PullImage returned %q, which ImageStatus does not find", ref)
+	}
 
 	req.Config.Image = &runtimeapi.ImageSpec{Image: id, UserSpecifiedImage: name}
 	tr.start(tr.createFrom(req))

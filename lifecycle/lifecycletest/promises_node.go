@@ -8,6 +8,9 @@ func NodePromises() []Promise {
 	return []Promise{
 		{"TimedOutContainerIsRetried", "After CreateContainer times out, a retry succeeds, and no attempt exists twice.", nil, inPod(timedOutContainerIsRetried)},
 		{"TimedOutSandboxIsRetried", "After RunPodSandbox times out, a retry succeeds, and no attempt exists twice.", nil, timedOutSandboxIsRetried},
+		{"TimedOutStartIsReplaced", "After StartContainer times out, the container can be stopped and removed, and the next attempt runs.", nil, inPod(timedOutStartIsReplaced)},
+		{"TimedOutTeardownIsRetried", "After the stop or the removal of a container or a sandbox times out, a retry completes it.", nil, timedOutTeardownIsRetried},
+
 		{"ConcurrentSandboxesMakeOne", "Requests that race for one sandbox name make one sandbox, which then keeps the name.", nil, concurrentSandboxesMakeOne},
 		{"PodsRunInParallel", "Several pods can be started, and then removed, at the same time.", nil, podsRunInParallel},
 		{"ContainerStartsOnce", "A container is running when its start returns, and a second start fails and changes nothing.", nil, inPod(containerStartsOnce)},
@@ -19,7 +22,7 @@ func NodePromises() []Promise {
 		{"StopHoldsUpNoOtherCall", "While a container is in its grace period it is reported as running, and other calls are answered.", ignoreSignals, inPod(stopHoldsUpNoOtherCall)},
 		{"ClockStepChangesNothing", "A step of the wall clock changes no recorded time, and neither shortens nor lengthens a grace period.", []string{"IgnoreSignals", "StepClock"}, inPod(clockStepChangesNothing)},
 		{"UnknownCanBeStopped", "Stopping a container in unknown state, or its sandbox, ends its process.", []string{"MakeUnknown", "Alive"}, inPod(unknownCanBeStopped)},
-		{"SandboxStopKillsEveryContainer", "Stopping a sandbox kills all its containers and keeps their records, and one that was only created cannot start.", ignoreSignals, inPod(sandboxStopKillsEveryContainer)},
+		{"SandboxStopKillsEveryContainer", "Stopping a sandbox kills all its containers and keeps their records until they are removed. One that was only created cannot start.", ignoreSignals, inPod(sandboxStopKillsEveryContainer)},
 
 		{"ExitIsNoticed", "A process that exits by itself is reported as exited, with its exit code and time.", nil, inPod(exitIsNoticed)},
 		{"KillIsReported", "A container that was killed is reported with the exit code 137, and not as completed or out of memory.", ignoreSignals, inPod(killIsReported)},
@@ -28,7 +31,6 @@ func NodePromises() []Promise {
 
 		{"RemovedContainerIsGone", "Removing a container, in any state, ends its process and frees its name. It is then not listed, and its status is NotFound.", nil, inPod(removedContainerIsGone)},
 		{"RemovedSandboxIsGone", "Removing a sandbox, stopped or not, removes its containers, frees the names and can be repeated. It is then not listed, and its status is NotFound.", nil, inPod(removedSandboxIsGone)},
-		{"TimedOutTeardownIsRetried", "After the stop or the removal of a container or a sandbox times out, a retry completes it.", nil, timedOutTeardownIsRetried},
 		{"OtherContainersAreLeftAlone", "Stopping or removing a container affects no other container, no other attempt and not its sandbox.", nil, inPod(otherContainersAreLeftAlone)},
 		{"OtherSandboxesAreLeftAlone", "Stopping or removing a sandbox affects no other attempt of it, and no other pod of the same name.", nil, inPod(otherSandboxesAreLeftAlone)},
 

@@ -390,6 +390,7 @@ func TestBugsInStopsAreCaught(t *testing.T) {
 		{"SIGKILL comes two seconds late", "KillComesOnTime", "returned after 2s", grace(func(s int64) int64 { return s + 2 })},
 		{"SIGKILL comes a second early", "KillComesOnTime", "of 3s returned after 2s", grace(func(s int64) int64 { return max(s-1, 0) })},
 		{"the grace period is at most two seconds", "KillComesOnTime", "of 3s returned after 2s", grace(func(s int64) int64 { return min(s, 2) })},
+		{"the grace period is at most two minutes", "KillComesOnTime", "of 10m0s returned after 2m0s", grace(func(s int64) int64 { return min(s, 120) })},
 		{"the grace period is at least two seconds", "KillComesOnTime", "of 0s returned after 2s", grace(func(s int64) int64 { return max(s, 2) })},
 		{"SIGKILL never comes", "KillComesOnTime", "succeeded and its process lives", instead(func(stopCall) (any, error) { return stopped, nil })},
 
@@ -483,6 +484,8 @@ func TestBugsInExitsAreCaught(t *testing.T) {
 			}
 			return nil
 		}},
+		{"an exit is dated in seconds", "ExitIsNoticed", "is before its CreatedAt", onceExited(func(s *container) { s.FinishedAt /= 1e9 })},
+		{"a sandbox's stop leaves no time of exit", "SandboxStopKillsEveryContainer", "has no FinishedAt", onceExited(func(s *container) { s.FinishedAt = 0 })},
 		{"the exit is dated in another time zone", "TimesAreRecorded", "the pod lived for 1h", onceExited(func(s *container) { s.FinishedAt += int64(time.Hour) })},
 		{"every exit is an error", "ExitIsNoticed", `the exit code 0 and the reason "Error"`, onceExited(func(s *container) { s.Reason = "Error" })},
 		{"an exit has no time", "ExitIsNoticed", "has no FinishedAt", inStatus(func(s *container) { s.FinishedAt = 0 })},
@@ -528,6 +531,12 @@ func TestBugsInRemovalsAreCaught(t *testing.T) {
 		{"a removal takes the other attempts too", "OtherContainersAreLeftAlone", "status of c3", then(removeCall.removeContainers)},
 
 		{"a probe of a removed container passes", "RemovedContainerIsGone", "ExecSync in the removed", answering("ExecSync", codes.NotFound, nil)},
+		{"a container whose start times out stays in a starting state", "TimedOutStartIsReplaced", "and its removal still fails", first(func(c startCall) {
+			if !wait(c.ctx, time.Second) {
+				c.Inject(lifecycletest.Fault{Method: "RemoveContainer", ID: c.req.ContainerId, Err: errBusy})
+			}
+		})},
+		{"a container in a stopped sandbox cannot be removed", "SandboxStopKillsEveryContainer", "remove c1", after[runtimeapi.StopPodSandboxRequest](answering("RemoveContainer", codes.OK, errBusy))},
 		{"a stop that times out blocks its retry", "TimedOutTeardownIsRetried", "StopContainer was given", stuckOnTimeout[runtimeapi.StopContainerRequest]()},
 		{"a removal that times out blocks its retry", "TimedOutTeardownIsRetried", "RemoveContainer was given", stuckOnTimeout[runtimeapi.RemoveContainerRequest]()},
 		{"a sandbox's stop that times out blocks its retry", "TimedOutTeardownIsRetried", "StopPodSandbox was given", stuckOnTimeout[runtimeapi.StopPodSandboxRequest]()},
@@ -607,12 +616,13 @@ func TestBugsInReportsAreCaught(t *testing.T) {
 		})},
 		{"no event is sent", "EventsReportStartAndExit", "sent no CONTAINER_STARTED_EVENT", injecting(lifecycletest.Fault{Method: "GetContainerEvents", Delay: time.Hour})},
 
-		{"a resize leaves the memory limit out", "ResizeIsReported", "and its status has", request(func(r *runtimeapi.UpdateContainerResourcesRequest) { r.Linux.MemoryLimitInBytes = 0 })},
+		{"a resize leaves the memory limit out", "ResizeIsReported", "after a resize, the status of c1 has the resources", request(func(r *runtimeapi.UpdateContainerResourcesRequest) { r.Linux.MemoryLimitInBytes = 0 })},
 		{"a resize of a removed container succeeds", "ResizeIsReported", "a resize of the removed c1", answering("UpdateContainerResources", codes.NotFound, nil)},
 
 		{"an absent image is an error", "MissingImageIsNoError", "NotFound", answering("ImageStatus", codes.OK, status.Error(codes.NotFound, "no such image"))},
 		{"an absent image is an empty one", "MissingImageIsNoError", "want none", reply(func(r *runtimeapi.ImageStatusResponse) { r.Image = &runtimeapi.Image{} })},
 		{"the removal of an absent image fails", "MissingImageIsNoError", "RemoveImage", answering("RemoveImage", codes.OK, status.Error(codes.NotFound, "no such image"))},
+		{"a pull returns no reference", "ImageIsKnownByID", "returned no ImageRef", reply(func(r *runtimeapi.PullImageResponse) { r.ImageRef = "" })},
 		{"images are not listed", "ImageIsKnownByID", "ListImages lacks", reply(func(r *runtimeapi.ListImagesResponse) { r.Images = nil })},
 		{"a creation takes an image only by name", "ImageIsKnownByID", "no such image", instead(func(c createCall) (any, error) {
 			if strings.HasPrefix(c.req.Config.Image.Image, "sha256:") {
@@ -660,6 +670,7 @@ func TestBugsInRestartsAreCaught(t *testing.T) {
 		{"a restart stops the watch for exits", "RestartKeepsWatching", "it is not listed as exited", afterRestart(inListing(func(c *runtimeapi.Container) { c.State = running }))},
 		{"a restart loses later exit codes", "RestartKeepsWatching", "has the exit code 255", afterRestart(inStatus(func(s *container) { s.ExitCode = 255 }))},
 
+		{"a restart undoes a resize", "ResizeIsReported", "after a resize and a restart", afterRestart(inStatus(func(s *container) { s.Resources.Linux.Reset() }))},
 		{"a restart frees sandbox names", "RestartKeepsControl", "was created under the name of s1", afterRestart(first(freshNamespace))},
 		{"a restart frees the names of created containers", "RestartKeepsControl", "was created under the name of c1", afterRestart(first(freshContainer))},
 		{"a restart counts IDs from the start", "RestartKeepsControl", "got the ID c1", afterRestart(reply(func(r *runtimeapi.CreateContainerResponse) { r.ContainerId = "c1" }))},

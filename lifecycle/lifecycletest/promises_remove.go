@@ -1,11 +1,9 @@
 package lifecycletest
 
 import (
-	"context"
 	"slices"
 	"time"
 
-	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
@@ -84,49 +82,6 @@ func removedSandboxIsGone(tr *trial) {
 	tr.removeSandbox(tr.sandboxID)
 	tr.requireSandboxGone("after its stop and removal", tr.sandboxID)
 	tr.requireGone("after the stop and removal of its sandbox", id)
-}
-
-// timedOutTeardownIsRetried finds a mark such as "being removed" that a call leaves
-// behind when its caller gives up. The first pod tells how long each call takes.
-func timedOutTeardownIsRetried(tr *trial) {
-	tr.pullImage()
-	usual := map[string]time.Duration{}
-	for attempt := range 2 {
-		tr.sandboxID = tr.runSandbox(tr.Pod.RunRequest(attempt))
-		id := tr.createFrom(tr.Pod.createRequest(tr.sandboxID, attempt, "app", attempt))
-		tr.start(id)
-		timeOutAndRetry(tr, usual, "StopContainer", tr.Client.StopContainer, &runtimeapi.StopContainerRequest{ContainerId: id})
-		tr.requireExited("after its stop", id)
-		timeOutAndRetry(tr, usual, "RemoveContainer", tr.Client.RemoveContainer, &runtimeapi.RemoveContainerRequest{ContainerId: id})
-		tr.requireGone("after its removal", id)
-		timeOutAndRetry(tr, usual, "StopPodSandbox", tr.Client.StopPodSandbox, &runtimeapi.StopPodSandboxRequest{PodSandboxId: tr.sandboxID})
-		state := tr.sandboxStatus(tr.sandboxID).GetState()
-		tr.require(state == sandboxNotReady, "after its stop, %s is %s", tr.sandboxID, state)
-		timeOutAndRetry(tr, usual, "RemovePodSandbox", tr.Client.RemovePodSandbox, &runtimeapi.RemovePodSandboxRequest{PodSandboxId: tr.sandboxID})
-		tr.requireSandboxGone("after its removal", tr.sandboxID)
-	}
-}
-
-// timeOutAndRetry times the first call of a method. It gives the next half of that
-// time, and then repeats it until it succeeds.
-func timeOutAndRetry[Req, Resp any](tr *trial, usual map[string]time.Duration, name string, method func(context.Context, Req, ...grpc.CallOption) (*Resp, error), req Req) {
-	took, known := usual[name]
-	if !known {
-		usual[name] = timed(func() { must(tr, name, method, req) })
-		return
-	}
-	limit := shortDeadline(0.5, took)
-	_, err := tryWithin(tr, limit, method, req)
-	if err == nil {
-		return
-	}
-	// The pause lets the first call end, since a runtime may refuse two at once.
-	tr.pause(moment)
-	succeeded := tr.poll(func() bool {
-		_, err = try(tr, method, req)
-		return ignoreNotFound(err) == nil
-	})
-	tr.require(succeeded, "%s was given %v, and its retries still fail after %v: %w", name, limit, tr.Timeout, err)
 }
 
 func otherContainersAreLeftAlone(tr *trial) {

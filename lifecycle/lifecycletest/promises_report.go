@@ -141,9 +141,15 @@ func resizeIsReported(tr *trial) {
 	tr.requireRunning("after a resize", id)
 	tr.requireUnchanged("after a resize", before)
 	// The kubelet calls a resize done when the status has the new figures.
-	if got := tr.status(id).GetResources().GetLinux(); got != nil {
-		same := got.CpuShares == want.CpuShares && got.CpuQuota == want.CpuQuota && got.MemoryLimitInBytes == want.MemoryLimitInBytes
-		tr.require(same, "%s was resized to {%v}, and its status has {%v}", id, want, got)
+	check := func(when string) {
+		got := tr.status(id).GetResources().GetLinux()
+		same := got.GetCpuShares() == want.CpuShares && got.GetCpuQuota() == want.CpuQuota && got.GetMemoryLimitInBytes() == want.MemoryLimitInBytes
+		tr.require(got == nil || same, "%s, the status of %s has the resources {%v}, want {%v}", when, id, got, want)
+	}
+	check("after a resize")
+	if tr.Hooks.Restart != nil {
+		tr.restart()
+		check("after a resize and a restart")
 	}
 	tr.kill(id)
 	tr.remove(id)

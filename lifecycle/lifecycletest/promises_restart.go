@@ -41,6 +41,8 @@ func restartKeepsRecords(tr *trial) {
 		tr.requireSandboxGone(when+" that followed its removal", removedSandbox)
 	}
 	create("removed")
+	late, err := try(tr, tr.Client.CreateContainer, tr.Pod.CreateRequest(stopped, "late", 0))
+	tr.require(err != nil || tr.tryStart(late.GetContainerId()) != nil, "after a restart, a container was started in the stopped sandbox %s", stopped)
 }
 
 // restartKeepsWatching takes either of two courses without Hooks.Exit: the process

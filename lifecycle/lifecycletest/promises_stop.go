@@ -120,7 +120,15 @@ func killComesOnTime(tr *trial) {
 	tr.requireKilledAfter(0)
 	// With less than three seconds, a fixed or doubled wait would pass for the right one.
 	tr.requireKilledAfter(max(tr.Pod.graceSeconds(), 3))
+	// Only a long grace period shows up a cap, such as ten seconds or two minutes.
+	if waitsAreFree() {
+		tr.requireKilledAfter(600)
+	}
 }
+
+// waitsAreFree reports whether the clock is that of testing/synctest, which starts
+// in the year 2000.
+func waitsAreFree() bool { return time.Now().UTC().Year() == 2000 }
 
 // requireKilledAfter times the stop of a process that ignores its signal. A busy
 // machine must not break the promise, so the allowance grows with the time that
@@ -197,6 +205,7 @@ func stopHoldsUpNoOtherCall(tr *trial) {
 	sibling := tr.runNamed("sibling")
 	_, err = try(tr, tr.Client.ExecSync, &runtimeapi.ExecSyncRequest{ContainerId: sibling, Cmd: []string{"true"}})
 	answered("ExecSync in "+sibling, err)
+	tr.requireRunning("after an ExecSync in it", sibling)
 	tr.kill(sibling)
 	tr.remove(sibling)
 	other := tr.runSandbox(tr.twin().RunRequest(0))
@@ -247,4 +256,11 @@ func sandboxStopKillsEveryContainer(tr *trial) {
 		tr.requireKilled("when the stop of its sandbox returned", id)
 	}
 	tr.require(tr.tryStart(idle) != nil, "%s was started in a stopped sandbox", idle)
+
+	// The kubelet's garbage collector removes the containers before their sandbox.
+	for _, id := range []string{first, idle} {
+		tr.stopAtOnce(id)
+		tr.remove(id)
+		tr.requireGone("after its removal from a stopped sandbox", id)
+	}
 }

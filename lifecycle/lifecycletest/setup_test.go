@@ -123,16 +123,18 @@ func TestRuntimeThatACheckWrecksIsNotBlamedOnTheSetUp(t *testing.T) {
 }
 
 func TestFailureOfAHookOrACleanUpIsNoSkip(t *testing.T) {
-	s, r := subject(t, lifecycletest.Strict, nil)
-	s.Hooks.StepClock = func(time.Duration) error { return syscall.ENOSYS }
-	s.Hooks.Exit = nil
-	r.Inject(lifecycletest.Fault{Method: "RemovePodSandbox", ID: "s2", Err: errBusy})
-	for _, tc := range [][2]string{{"TimesAgreeWithAttempts", "Hooks.StepClock: "}, {"ExitIsNoticed", "clean up: remove sandbox s2"}} {
-		err := promise(tc[0]).Check(t.Context(), s)
-		if err == nil || errors.Is(err, errors.ErrUnsupported) || !strings.Contains(err.Error(), tc[1]) {
-			t.Errorf("%s: got %v, want a failure with %q", tc[0], err, tc[1])
+	synctest.Test(t, func(t *testing.T) {
+		s, r := subject(t, lifecycletest.Strict, nil)
+		s.Hooks.StepClock = func(time.Duration) error { return syscall.ENOSYS }
+		s.Hooks.Exit = nil
+		r.Inject(lifecycletest.Fault{Method: "RemovePodSandbox", ID: "s2", Err: errBusy})
+		for _, tc := range [][2]string{{"TimesAgreeWithAttempts", "Hooks.StepClock: "}, {"ExitIsNoticed", "clean up: remove sandbox s2"}} {
+			err := promise(tc[0]).Check(t.Context(), s)
+			if err == nil || errors.Is(err, errors.ErrUnsupported) || !strings.Contains(err.Error(), tc[1]) {
+				t.Errorf("%s: got %v, want a failure with %q", tc[0], err, tc[1])
+			}
 		}
-	}
+	})
 }
 
 // The runtime here insists on what the kubelet gives it, and has no host network.

@@ -304,6 +304,7 @@ func (tr *trial) requireRunning(when, id string) {
 func (tr *trial) requireExited(when, id string) {
 	tr.require(!tr.alive(id), "%s, the process of %s lives", when, id)
 	tr.requireState(when, id, exited)
+	tr.requireFinishedAt(tr.status(id))
 }
 
 // awaitAnswer waits for a runtime that a hook may have restarted.

@@ -6,7 +6,6 @@ package tests
 import (
 	"testing"
 	"testing/synctest"
-	"time"
 
 	"github.com/crikit/crikit/lifecycle/lifecycletest"
 )
@@ -21,11 +20,6 @@ func TestContract(t *testing.T) {
 		// Put your own RuntimeServiceServer and its hooks here.
 		runtime := lifecycletest.NewRuntime(lifecycletest.RuntimeOptions{Flavor: lifecycletest.Strict})
 		server := lifecycletest.Start(t, runtime, lifecycletest.ServerOptions{})
-		return lifecycletest.Subject{
-			Client: server.Client,
-			Images: server.Images,
-			Hooks:  runtime.Hooks(),
-			Pod:    lifecycletest.Pod{Grace: time.Hour},
-		}
+		return lifecycletest.Subject{Client: server.Client, Images: server.Images, Hooks: runtime.Hooks()}
 	})
 }
