@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/crikit/crikit/internal/doctor/evidence"
 	"github.com/crikit/crikit/lifecycle"
@@ -21,6 +22,16 @@ func (c *conflict) has(kind evidence.SignKind) bool {
 	return slices.ContainsFunc(c.signs, func(s sign) bool { return s.Kind == kind })
 }
 
+// heldFor returns for how long the one holder is known to have had the name.
+func (c *conflict) heldFor() (longest time.Duration) {
+	for _, s := range c.signs {
+		if s.ID != "" && s.ID == c.ID {
+			longest = max(longest, s.Duration())
+		}
+	}
+	return longest
+}
+
 // conflicts merges the signs about each name. One failure is logged several
 // times, by several programs, and not every line says whose it is.
 func (d *diagnosis) conflicts() (all []*conflict) {
@@ -30,14 +41,20 @@ func (d *diagnosis) conflicts() (all []*conflict) {
 	}
 	slices.SortStableFunc(signs, func(a, b sign) int { return cmp.Or(detail(b)-detail(a), cmp.Compare(b.Attempt, a.Attempt)) })
 	byHolder := map[string]*conflict{}
+	var byPod podIndex[*conflict]
 	for _, s := range signs {
 		c := byHolder[s.ID]
 		if c == nil {
-			if i := slices.IndexFunc(all, func(c *conflict) bool { return sameName(c.sign, s) }); i >= 0 {
-				c = all[i]
+			candidates := all
+			if s.Pod.Name != "" {
+				candidates = byPod.find(s.Pod)
+			}
+			if i := slices.IndexFunc(candidates, func(c *conflict) bool { return sameName(c.sign, s) }); i >= 0 {
+				c = candidates[i]
 			} else {
 				c = &conflict{sign: s}
 				all = append(all, c)
+				byPod.add(s.Pod, c)
 			}
 		}
 		if s.ID != "" {
@@ -65,30 +82,38 @@ func sameName(known, s sign) bool {
 
 // checkConflicts finds the cause of each name conflict in the logs.
 func (d *diagnosis) checkConflicts() {
-	conflicts, c := d.conflicts(), coverageOf(d.Listings)
+	conflicts, c := d.conflicts(), d.coverage
+	timeouts := indexTimeouts(d.Signs[evidence.TimedOut], conflicts)
 	for i, conflict := range conflicts {
 		holder := d.holderOf(conflict)
-		if d.explainedByOrder(conflict, holder) {
+		if d.explainedByOrder(conflict, holder) || d.explainedByPile(conflict) {
 			continue
 		}
 		r := d.recordOf(conflict.sign)
 		f := &Finding{Fault: 1, Problem: describeConflict(r)}
 		failure, failed := d.failure[evidence.Key(r.ID)]
-		timeout, timedOut := d.timeoutOf(conflict, conflicts)
+		timeout, timedOut := timeouts.of(conflict)
 		// A listing in which the holder would show, were it there.
 		searched := r.IsSandbox && c.pods || !r.IsSandbox && c.ps && (r.ID != "" || c.named && r.Name != "")
+		answered := conflict.has(evidence.HolderReturned)
+		underWay := r.Stateless && !answered && (timedOut || searched) && conflict.Program != "docker"
 		switch {
 		case conflict.has(evidence.DuplicateRecords):
 			explainDuplicates(f, r)
 		case failed:
 			f.Kind = "teardown-fails"
-			explainFailure(f, failure)
-		case timedOut && !conflict.has(evidence.HolderReturned):
-			explainSlowCreation(f, r, conflict.Program, timeout.Detail, searched)
+			d.explainFailure(f, failure)
+		case underWay && conflict.heldFor() >= hangTime:
+			d.explainHang(f, r, conflict)
+		case timedOut && !answered, holder.record != nil && r.State == lifecycle.Created:
+			d.explainSlowCreation(f, r, conflict.Program, timeout.Detail)
+			if searched && r.Stateless {
+				f.Problem += unlisted
+			}
 		case holder.record != nil:
 			d.explainListedHolder(f, r, holder)
-		case searched && !conflict.has(evidence.HolderReturned) && conflict.Program != "docker":
-			f.Kind, f.Check = "holder-not-listed", runtimeLog(conflict.Program, cmp.Or(r.ID, r.Pod.Name))
+		case underWay:
+			f.Kind, f.Check = "holder-not-listed", d.runtimeLog(conflict.Program, cmp.Or(r.ID, r.Pod.Name))
 			f.Problem += unlisted
 		default:
 			explainUnknownCause(f, conflict)
@@ -103,15 +128,37 @@ func (d *diagnosis) holderOf(c *conflict) listed {
 		return d.listed[evidence.Key(c.ID)]
 	}
 	// CRI-O's message has the ID that was refused, not the holder's.
-	for _, l := range d.Listings {
-		for _, r := range l.Records {
-			if r.Attempt == c.Attempt && r.Name == c.Container && r.Pod.Name == c.Pod.Name && r.Pod.Agrees(c.Pod) && !l.Kind.IsStats() {
-				c.ID = r.ID
-				return listed{r, l}
-			}
+	for _, r := range d.byPod.find(c.Pod) {
+		if r.Attempt == c.Attempt && r.Name == c.Container {
+			c.ID = r.ID
+			return r
 		}
 	}
 	return listed{}
+}
+
+// attemptsBeside returns the attempts of a container or a sandbox that are in the
+// same listing as this one.
+func (d *diagnosis) attemptsBeside(one listed) (attempts []*record) {
+	candidates := d.byPod.find(one.Pod)
+	if one.Pod.Name == "" {
+		candidates = d.bySandbox[one.Sandbox]
+	}
+	for _, r := range candidates {
+		if r.in == one.in && r.Name == one.Name {
+			attempts = append(attempts, r.record)
+		}
+	}
+	return attempts
+}
+
+// explainedByPile reports whether a listing has shown that the creations of this
+// container are slow.
+func (d *diagnosis) explainedByPile(c *conflict) bool {
+	return slices.ContainsFunc(d.byFinding.find(c.Pod), func(f *Finding) bool {
+		isPile := f.Kind == slowCreation && len(f.records) > 1
+		return isPile && f.records[0].Name == c.Container && !c.has(evidence.DuplicateRecords)
+	})
 }
 
 // explainedByOrder reports whether a listing has an earlier attempt dated after
@@ -122,14 +169,10 @@ func (d *diagnosis) explainedByOrder(c *conflict, holder listed) bool {
 		return false
 	}
 	if holder.record == nil {
-		return c.ID == "" && slices.ContainsFunc(d.Findings, func(f *Finding) bool {
-			return f.Kind == outOfOrder && c.Attempt == evidence.NoAttempt && f.records[0].Pod.Agrees(c.Pod)
-		})
+		saysLittle := c.ID == "" && c.Attempt == evidence.NoAttempt
+		return saysLittle && slices.ContainsFunc(d.Findings, func(f *Finding) bool { return f.Kind == outOfOrder && f.records[0].Pod.Agrees(c.Pod) })
 	}
-	h := where(holder.in.Records, func(r *record) bool {
-		samePod := r.Sandbox == holder.Sandbox && r.Sandbox != "" || r.Pod.Name != "" && r.Pod.Agrees(holder.Pod)
-		return r.Name == holder.Name && samePod
-	})
+	h := d.attemptsBeside(holder)
 	stale := misdated(append([]*record{holder.record}, h...))
 	if len(stale) == 0 || slices.ContainsFunc(h, func(r *record) bool { return r.Attempt > holder.Attempt }) {
 		return false
@@ -141,34 +184,6 @@ func (d *diagnosis) explainedByOrder(c *conflict, holder listed) bool {
 		f.Namespace, f.Pod = c.Pod.Namespace, c.Pod.Name
 	}
 	return true
-}
-
-// timeoutOf finds a creation of the same name that timed out, at a known stage
-// if there is one.
-func (d *diagnosis) timeoutOf(c *conflict, all []*conflict) (timeout sign, found bool) {
-	// A time-out that names nothing is the conflict's only if no other pod has one nearby.
-	alone := !slices.ContainsFunc(all, func(other *conflict) bool { return other.Block == c.Block && other.Pod != c.Pod })
-	sandboxes := map[string]bool{}
-	for _, s := range c.signs {
-		sandboxes[s.Sandbox] = true
-	}
-	for _, s := range d.Signs[evidence.TimedOut] {
-		ofAnother := s.Container != "" && s.Container != c.Container || s.IsSandbox && !c.IsSandbox
-		var same bool
-		switch {
-		case ofAnother && c.Attempt != evidence.NoAttempt:
-		case s.Pod.Name != "" && c.Pod.Name != "":
-			same = s.Pod.Agrees(c.Pod)
-		case s.Sandbox != "":
-			same = sandboxes[s.Sandbox]
-		default:
-			same = alone && s.Block == c.Block
-		}
-		if same && (!found || s.Detail != "") {
-			timeout, found = s, true
-		}
-	}
-	return timeout, found
 }
 
 func describeConflict(r *record) string {
@@ -202,36 +217,19 @@ func explainDuplicates(f *Finding, r *record) {
 const unlisted = " The holder is in no listing. If the listing is whole, its creation is still under way or was lost. " +
 	"If the runtime's log shows no progress, restart the runtime, which frees the name and leaves containers running."
 
-func explainSlowCreation(f *Finding, r *record, program, stage string, searched bool) {
-	f.Kind = "slow-creation"
-	f.Problem += " A creation timed out, and the kubelet's retries meet the name that it still holds: the cause is a slow creation"
-	if stage != "" && stage != "unknown" {
-		f.Problem += fmt.Sprintf(", at the stage %q.", stage)
-	} else {
-		f.Problem += ". The runtime's log may say at which stage."
-		f.Check = runtimeLog(program, cmp.Or(r.ID, r.Pod.Name))
-	}
-	f.Problem += " Remove nothing. Repair what is slow (often a disk, a large volume or the CNI plugin), or raise the kubelet's runtimeRequestTimeout."
-	if searched && r.Stateless {
-		f.Problem += unlisted
-	}
-}
-
 func (d *diagnosis) explainListedHolder(f *Finding, r *record, holder listed) {
 	f.Kind = "holder-listed"
-	superseded := slices.ContainsFunc(holder.in.Records, func(other *record) bool {
-		return other.Attempt > r.Attempt && other.Name == r.Name && other.Pod.Name != "" && other.Pod.Agrees(r.Pod)
-	})
+	superseded := slices.ContainsFunc(d.attemptsBeside(holder), func(other *record) bool { return other.Attempt > r.Attempt })
 	switch {
 	case superseded:
 		f.Problem += " A later attempt is listed, so this conflict seems to be over."
 	case r.State == lifecycle.Unknown:
 		f.Problem += " The holder is in unknown state, and must be stopped first."
 		d.stop(f, r)
-	case mayRun(r) || r.IsSandbox && d.busy[evidence.Key(r.ID)]:
+	case mayRun(r) || r.IsSandbox && d.busy(r.ID):
 		f.Problem += " The holder may run, and the listing shows no earlier attempt dated after it. Leave it. " +
 			"If the message still repeats, and crictl ps -a has no such attempt, the kubelet's view is stale."
-		f.Commands = []string{"systemctl restart kubelet"}
+		d.restart(f, "kubelet")
 	case r.IsSandbox:
 		f.Problem += " The holder is not ready, and keeps the name until it is removed."
 		d.removeSandboxes(f, []string{r.ID})

@@ -45,7 +45,7 @@ func coverageOf(listings []*listing) (c coverage) {
 // checkCoverage says which faults the input could not have shown, and keeps a
 // node from being called healthy on too little.
 func (d *diagnosis) checkCoverage(in *input) {
-	c := coverageOf(d.Listings)
+	c := d.coverage
 	note := func(fault int, reason string) {
 		if !slices.ContainsFunc(d.Findings, func(f *Finding) bool { return f.Fault == fault }) {
 			d.NotShown = append(d.NotShown, NotShown{fault, reason})

@@ -13,13 +13,20 @@ import (
 type diagnosis struct {
 	Report
 	*evidence.Set
-	found   map[findingKey]*Finding
-	doubted map[string]bool // by cause
+	coverage coverage
+	found    map[findingKey]*Finding
+	doubted  map[string]bool // by cause
 
 	// These are by evidence.Key of an ID.
 	listed  map[string]listed
-	busy    map[string]bool // sandboxes in which something may run
-	failure map[string]sign // what could not be stopped or removed
+	ready   map[string]bool      // sandboxes that are ready, or have stats in use
+	running map[string][]*record // by sandbox, the containers that may run
+	failure map[string]sign      // what could not be stopped or removed
+
+	byPod     podIndex[listed]    // every record that has a state
+	bySandbox map[string][]listed // those of them whose pod has no name
+	byFinding podIndex[*Finding]
+	lastExits []listed // the latest attempt of each container, if it has exited
 }
 
 type findingKey struct{ kind, subject string }
@@ -38,6 +45,7 @@ func diagnose(in *input) *Report {
 	join(d.Listings)
 	// The first listing to show a finding words it, so the best go first.
 	slices.SortStableFunc(d.Listings, func(a, b *listing) int { return cmp.Compare(rank(a), rank(b)) })
+	d.coverage = coverageOf(d.Listings)
 	d.index()
 	for _, l := range d.Listings {
 		if !l.Kind.IsStats() {
@@ -48,7 +56,9 @@ func diagnose(in *input) *Report {
 		d.checkPodNames(l)
 	}
 	d.checkConflicts()
+	d.checkClock()
 	d.checkSigns()
+	d.checkProcesses()
 
 	for _, f := range d.Findings {
 		f.finish()
@@ -73,14 +83,26 @@ func rank(l *listing) int {
 }
 
 func (d *diagnosis) index() {
-	d.listed, d.busy, d.failure = map[string]listed{}, map[string]bool{}, map[string]sign{}
+	d.listed, d.ready, d.running, d.failure = map[string]listed{}, map[string]bool{}, map[string][]*record{}, map[string]sign{}
+	d.bySandbox = map[string][]listed{}
 	for _, l := range d.Listings {
 		for _, r := range l.Records {
 			if key := evidence.Key(r.ID); d.listed[key].record == nil && !l.Kind.IsStats() {
 				d.listed[key] = listed{r, l}
 			}
-			if mayRun(r) {
-				d.busy[evidence.Key(r.Sandbox)] = true
+			switch sandbox := evidence.Key(r.Sandbox); {
+			case !mayRun(r):
+			case r.IsSandbox:
+				d.ready[sandbox] = true
+			default:
+				d.running[sandbox] = append(d.running[sandbox], r)
+			}
+			switch {
+			case l.Kind.IsStats():
+			case r.Pod.Name != "":
+				d.byPod.add(r.Pod, listed{r, l})
+			case r.Sandbox != "":
+				d.bySandbox[r.Sandbox] = append(d.bySandbox[r.Sandbox], listed{r, l})
 			}
 		}
 	}
@@ -92,6 +114,17 @@ func (d *diagnosis) index() {
 		}
 		d.failure[key] = s
 	}
+	delete(d.failure, "")
+}
+
+// busy reports whether a sandbox is ready, or something may run in it.
+func (d *diagnosis) busy(sandbox string) bool {
+	return d.ready[evidence.Key(sandbox)] || len(d.running[evidence.Key(sandbox)]) > 0
+}
+
+// hasFinding reports whether a pod has a finding of a kind.
+func (d *diagnosis) hasFinding(pod evidence.Pod, kind string) bool {
+	return slices.ContainsFunc(d.byFinding.find(pod), func(f *Finding) bool { return f.Kind == kind })
 }
 
 // add records a finding about the records, or adds them to the one that has the
@@ -101,6 +134,7 @@ func (d *diagnosis) add(f *Finding, subject string, records ...*record) {
 	if d.found[key] == nil {
 		f.Namespace, f.Pod = records[0].Pod.Namespace, records[0].Pod.Name
 		d.found[key], d.Findings = f, append(d.Findings, f)
+		d.byFinding.add(records[0].Pod, f)
 	}
 	d.found[key].records = append(d.found[key].records, records...)
 }
@@ -110,6 +144,19 @@ func (d *diagnosis) doubt(a, b *record, question, cause string) {
 	if !d.doubted[cause] {
 		d.doubted[cause] = true
 		d.Undecided = append(d.Undecided, fmt.Sprintf("cannot tell whether %s and %s %s: %s", short(a.ID), short(b.ID), question, cause))
+	}
+}
+
+// ask records one open question about some pods or containers, of which it names
+// the first few in place of the format's verb.
+func (d *diagnosis) ask(format string, names []string) {
+	const most = 10
+	names = slices.Compact(slices.Sorted(slices.Values(names)))
+	if len(names) > most {
+		names = append(names[:most], fmt.Sprintf("and %d more", len(names)-most))
+	}
+	if len(names) > 0 {
+		d.Undecided = append(d.Undecided, fmt.Sprintf(format, strings.Join(names, ", ")))
 	}
 }
 

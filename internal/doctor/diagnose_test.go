@@ -24,6 +24,15 @@ func psJSON(lines ...string) string {
 	return `{"containers": [` + strings.Join(items, ",") + "]}\n"
 }
 
+// ifEmpty is the command that stops a sandbox in which nothing runs.
+func ifEmpty(sandbox string) string {
+	return `[ -z "$(crictl ps -q --pod=` + sandbox + `)" ] && crictl stopp ` + sandbox
+}
+
+func withGrace(seconds, listing string) string {
+	return strings.ReplaceAll(listing, `"state"`, `"annotations": {"io.kubernetes.pod.terminationGracePeriod": "`+seconds+`"}, "state"`)
+}
+
 func TestFindingsAndTheirCommands(t *testing.T) {
 	const statsAll = "CONTAINER NAME CPU % MEM DISK INODES SWAP\nc1 app 0.00 0B 20.48kB 8 0B\nc2 app 0.10 1.2MB 20.48kB 8 0B\n"
 	replaced := psJSON("c1 s1 u1 5 EXITED 1", "c2 s2 u2 0 RUNNING 2")
@@ -54,11 +63,21 @@ func TestFindingsAndTheirCommands(t *testing.T) {
 			psJSON("c1 s1 u1 0 RUNNING 1", "c2 s2 u1 1 RUNNING 2"), "2 c1 c2", "crictl stop --timeout 30 c1",
 		},
 		"of two running UIDs the older goes, whatever its attempt": {
-			psJSON("c1 s1 u2 7 RUNNING 1", "c2 s2 u1 0 RUNNING 2"), "5 c1 c2", "crictl stopp s1",
+			psJSON("c1 s1 u2 7 RUNNING 1", "c2 s2 u1 0 RUNNING 2"), "5 c1 c2", "crictl stop --timeout 30 c1; " + ifEmpty("s1"),
 		},
-		"one name in two namespaces": {input: "c1 i 2 hours ago Running app 0 s1 web a\nc2 i 3 hours ago Running app 0 s2 web b"},
-		"pods without labels":        {input: "c1 i 2 hours ago Running app 0 s1 unknown unknown\nc2 i 3 hours ago Running app 0 s2 unknown unknown"},
-		"a replacement in a table":   {input: "c2 i 2 hours ago Running app 0 s2 web ns\nc1 i 2 hours ago Exited app 5 s1 web ns"},
+		"a draining pod keeps its own grace period": {
+			withGrace("150", psJSON("c1 s1 u1 0 RUNNING 1", "c2 s2 u2 0 RUNNING 2")), "5 c1 c2", "crictl stop --timeout 150 c1; " + ifEmpty("s1"),
+		},
+		"and so does a second instance": {
+			withGrace("600", psJSON("c1 s1 u1 0 RUNNING 1", "c2 s1 u1 1 RUNNING 2")), "2 c1 c2", "crictl stop --timeout 600 c1",
+		},
+		"sandboxes alone do not show what drains in them": {capture(t, "same-name-both-running/pods.json"), "5 522a 7e3d", "crictl ps -a -o json"},
+		"attempts that were created and never started":    {input: psJSON("c1 s1 u1 0 EXITED 1", "c2 s1 u1 1 CREATED 2", "c3 s1 u1 2 CREATED 3"), want: "1 c2 c3"},
+		"are over once a later one runs":                  {input: psJSON("c1 s1 u1 0 CREATED 1", "c2 s1 u1 1 CREATED 2", "c3 s1 u1 2 RUNNING 3")},
+		"and one is about to start":                       {input: psJSON("c1 s1 u1 0 EXITED 1", "c2 s1 u1 1 CREATED 2")},
+		"one name in two namespaces":                      {input: "c1 i 2 hours ago Running app 0 s1 web a\nc2 i 3 hours ago Running app 0 s2 web b"},
+		"pods without labels":                             {input: "c1 i 2 hours ago Running app 0 s1 unknown unknown\nc2 i 3 hours ago Running app 0 s2 unknown unknown"},
+		"a replacement in a table":                        {input: "c2 i 2 hours ago Running app 0 s2 web ns\nc1 i 2 hours ago Exited app 5 s1 web ns"},
 		"rows of one age show a step by their order": {
 			"c1 i 2 days ago Exited app 1 s1 web ns\nc2 i 2 days ago Running app 2 s1 web ns", "1 c1 c2", "crictl rm c1",
 		},
@@ -73,17 +92,17 @@ func TestFindingsAndTheirCommands(t *testing.T) {
 		},
 		// kubernetes/kubernetes#127948
 		"sandboxes out of order": {
-			podsHeader + "s0 2 days ago NotReady web ns 0 (default)\ns1 10 months ago Ready web ns 1 (default)", "1 s0 s1", "crictl stopp s0; crictl rmp s0",
+			podsHeader + "s0 2 days ago NotReady web ns 0 (default)\ns1 10 months ago Ready web ns 1 (default)", "1 s0 s1", ifEmpty("s0") + " && crictl rmp s0",
 		},
 		"a table from before POD": {"c1 i 2 days ago Exited app 1 s1\nc2 i 2 days ago Running app 2 s1", "1 c1 c2", "crictl rm c1"},
 		"which crictl pods completes": {
 			"c2 i 1 second ago Running app 0 s2\nc1 i 2 days ago Running app 0 s1\ns2 1 second ago Ready web ns 0\ns1 2 days ago NotReady web ns 0",
-			"5 c1 c2", "crictl stopp s1",
+			"5 c1 c2", "crictl ps -a -o json",
 		},
 		"a table from before POD ID": {"c1 i 2 days ago Unknown app 1\nc2 i 2 days ago Running db 2", "2 c1", "crictl stop --timeout 30 c1"},
-		"a table of stats":           {replaced + statsAll, "5 c1 c2", "crictl stopp s1; crictl rmp s1"},
-		"without its header":         {replaced + headless(statsAll), "5 c1 c2", "crictl stopp s1; crictl rmp s1"},
-		"from before NAME":           {replaced + "c1 0.00 0B 20kB 8\nc2 0.10 1MB 20kB 8", "5 c1 c2", "crictl stopp s1; crictl rmp s1"},
+		"a table of stats":           {replaced + statsAll, "5 c1 c2", ifEmpty("s1") + " && crictl rmp s1"},
+		"without its header":         {replaced + headless(statsAll), "5 c1 c2", ifEmpty("s1") + " && crictl rmp s1"},
+		"from before NAME":           {replaced + "c1 0.00 0B 20kB 8\nc2 0.10 1MB 20kB 8", "5 c1 c2", ifEmpty("s1") + " && crictl rmp s1"},
 		"a table of statsp":          {replaced + "POD POD ID CPU % MEM\nweb s1 0.00 0B\nweb s2 0.10 1MB", "5 s1 s2", ""},
 		"and without its header":     {replaced + "web s1 0.00 1MB\nweb s2 0.10 1MB", "5 s1 s2", ""},
 		"stats alone go by usage": {
@@ -96,7 +115,7 @@ func TestFindingsAndTheirCommands(t *testing.T) {
 		},
 		"an exited row of 1970 is a stopped unknown container": {input: "c1 i 2 hours ago Exited app 0 s1 web ns\nc2 i 57 years ago Exited app 1 s1 web ns"},
 		"a sandbox in which something runs is only stopped": {
-			"s0 2 days ago NotReady web ns 0\ns1 10 months ago Ready web ns 1\nc1 i 2 days ago Running app 0 s0 web ns", "1 s0 s1", "crictl stopp s0",
+			"s0 2 days ago NotReady web ns 0\ns1 10 months ago Ready web ns 1\nc1 i 2 days ago Running app 0 s0 web ns", "1 s0 s1", "crictl stop --timeout 30 c1; " + ifEmpty("s0"),
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -111,6 +130,7 @@ func TestFindingsAndTheirCommands(t *testing.T) {
 
 func TestOpenQuestionsAreNeverHealthy(t *testing.T) {
 	for input, cause := range map[string]string{
+		"c1 i Less than a second ago Exited app 0 s1 job ns":                                                                                  "since the last attempt of container app c1 in pod ns/job",
 		"c1 i 2 days ago Exited app 1\nc2 i 2 days ago Running app 2":                                                                         "no POD ID column",
 		"c1 i 2 days ago Running app 0\nc2 i 2 days ago Running app 0":                                                                        "no POD ID column",
 		"c1 i 2 days ago Running app 0 s1 web\nc2 i 2 days ago Running app 0 s2 web":                                                          "no NAMESPACE column",

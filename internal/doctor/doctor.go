@@ -100,7 +100,12 @@ func (in *input) ask(ctx context.Context, endpoint string, cgroups *liveness.Cgr
 		return err
 	}
 	defer rt.Close()
-	if err := rt.Sandboxes(ctx); err != nil {
+	err = rt.Sandboxes(ctx)
+	if rt.Behind != "" {
+		in.undecided = append(in.undecided, "this socket is crikit-proxy's, whose corrected answers hide the faults that it fixes; "+
+			"for the runtime's own, run: doctor -endpoint "+quote("unix://"+rt.Behind))
+	}
+	if err != nil {
 		return err
 	}
 	containers, err := rt.Containers(ctx)

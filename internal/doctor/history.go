@@ -27,13 +27,7 @@ func (d *diagnosis) checkStates(l *listing) {
 				Commands: []string{command("systemctl stop", "cri*[od]-"+r.ID+".scope")},
 			}, r.ID, r)
 		case r.Contradicted:
-			f := &Finding{
-				Fault: 2, Kind: "running-but-gone",
-				Problem: "The runtime lists this container as running, but its cgroup has no process, so the kubelet does not restart it. " +
-					"Its shim or conmon did not report the exit. If the stop hangs, look at that process.",
-			}
-			d.stop(f, r)
-			d.add(f, r.ID, r)
+			d.addGone(r, "", "its cgroup has no process")
 		}
 	}
 }
@@ -64,6 +58,10 @@ func (d *diagnosis) checkHistories(l *listing) {
 	}) {
 		slices.SortFunc(h, newestFirst)
 		d.checkOrder(l, h, "")
+		d.checkPile(h)
+		if latest := h[0]; !latest.IsSandbox && latest.State == lifecycle.Exited {
+			d.lastExits = append(d.lastExits, listed{latest, l})
+		}
 		if running := only(h, lifecycle.Running); len(running) > 1 && l.Kind == evidence.Containers {
 			f := &Finding{
 				Fault: 2, Kind: "two-running",
@@ -139,7 +137,7 @@ func (d *diagnosis) addOutOfOrder(latest *record, stale []*record, caveat string
 	f := &Finding{
 		Fault: 1, Kind: outOfOrder,
 		Problem: fmt.Sprintf("Attempt %d is dated after attempt %d, as when the clock steps back. A kubelet that sorts by time takes it for the latest, "+
-			`and restarts it under a name that is taken: "name is reserved".%s`, stale[0].Attempt, latest.Attempt, caveat),
+			`and restarts it under a name that is taken: "name is reserved".%s crikit-proxy fixes this by default.`, stale[0].Attempt, latest.Attempt, caveat),
 	}
 	if latest.IsSandbox {
 		d.removeSandboxes(f, ids(stale))

@@ -42,6 +42,7 @@ func join(listings []*listing) {
 			k := about(r.IsSandbox, r.ID)
 			k.Pod.Fill(r.Pod)
 			k.Name, k.Sandbox, k.Attempt = cmp.Or(k.Name, r.Name), cmp.Or(k.Sandbox, r.Sandbox), max(k.Attempt, r.Attempt)
+			k.Grace = max(k.Grace, r.Grace)
 			if !l.Kind.IsStats() {
 				k.State, k.Stateless, k.Contradicted = r.State, false, r.Contradicted
 			}
@@ -57,7 +58,7 @@ func join(listings []*listing) {
 			pod := about(true, k.Sandbox).Pod
 			pod.Fill(k.Pod)
 			pod.Fill(r.Pod)
-			r.Pod, r.Sandbox = pod, k.Sandbox
+			r.Pod, r.Sandbox, r.Grace = pod, k.Sandbox, k.Grace
 			if l.Kind.IsStats() {
 				r.Name, r.Attempt, r.State, r.Stateless, r.Contradicted = k.Name, k.Attempt, k.State, k.Stateless, k.Contradicted
 			}

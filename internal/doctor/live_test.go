@@ -154,7 +154,7 @@ func TestKernelCheck(t *testing.T) {
 	}
 	r := endpoint(t, "unix://"+socket, &liveness.Cgroups{Root: root, Proc: livenesstest.Node(t).Proc})
 	r.want(t, "1 aaaa bbbb; 2 aaaa; 2 cccc")
-	r.wantText(t, "exited-but-alive", "systemctl stop 'cri*[od]-"+id("a")+".scope'", "running-but-gone", "!crictl rm")
+	r.wantText(t, "exited-but-alive", "systemctl stop 'cri*[od]-"+id("a")+".scope'", "running-but-gone", "containerd or crio", "!crictl rm")
 
 	r = endpoint(t, "unix://"+socket, nil)
 	r.want(t, "1 aaaa bbbb")

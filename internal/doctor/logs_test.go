@@ -117,7 +117,7 @@ func TestCausesOfTheNameConflict(t *testing.T) {
 		reserved + exited: expect("1 holder-listed ns/web aaaa", "crictl rm $A"),
 		reserved + "\n$b i 1 hour ago Running app 3 $e web ns" + exited: expect("1 holder-listed ns/web aaaa", "seems to be over", "!crictl rm"),
 		reserved + "\n$a i 2 hours ago Unknown app 2 $e web ns":         expect("1 holder-listed ns/web aaaa; 2 unknown-state ns/web aaaa", "crictl stop", "!crictl rm"),
-		sandboxReserved + sandbox:                                       expect("1 holder-listed ns/web aaaa", "crictl stopp $A crictl rmp $A"),
+		sandboxReserved + sandbox:                                       expect("1 holder-listed ns/web aaaa", "crictl stopp $A && crictl rmp $A"),
 
 		sandboxReserved + sandbox + "\n$c i 2 hours ago Running app 0 $a web ns":                         expect("1 holder-listed ns/web aaaa", "!crictl rmp", "!crictl stopp"),
 		sandboxReserved + sandbox + "\nFailed to destroy network for pod sandbox k8s_web_ns_u1_0($A): x": expect("1 teardown-fails ns/web aaaa", "CNI plugin", "!crictl rmp"),
@@ -164,7 +164,7 @@ func TestDeletedPods(t *testing.T) {
 	tryAll(t, map[string]expected{
 		at(0, deleted) + at(9, kill) + at(10, started) + at(40, died):                                                              fault,
 		at(0, started) + at(1, deleted) + at(1, kill) + at(31, died):                                                               fault,
-		at(0, deleted) + at(9, started) + at(9, kill):                                                                              expect(fault.verdict, "not seen to stop", "kubectl delete pod --grace-period=1"),
+		at(0, deleted) + at(9, started) + at(9, kill):                                                                              expect(fault.verdict, "not seen to stop", "-min-age-at-stop", "!Way out"),
 		at(0, deleted) + at(9, started) + at(9, kill) + at(10, died):                                                               none, // It stopped at once.
 		at(0, started) + at(300, deleted) + at(300, kill) + at(330, died):                                                          none, // It ignores the signal.
 		at(0, deleted) + at(9, `"Event occurred" object="ns/web" fieldPath="spec.containers{app}" reason="Started"`) + at(9, kill): fault,
@@ -178,6 +178,10 @@ func TestDeletedPods(t *testing.T) {
 			`{"ts":1772636409000.1,"msg":"SyncLoop (PLEG): event for pod","pod":{"name":"web","namespace":"ns"},"event":{"Type":"ContainerStarted","Data":"$A"}}`: expect(fault.verdict, "9 s after its pod was deleted at 15:00:00"),
 
 		"web   1/1   Terminating   0   5m\n3m2s Normal Started pod/web Started container app\n3m1s Normal Killing pod/web Stopping container app": expect("3 signalled-at-start web"),
+
+		edit("13m", "11m"): expect("", "lost its stop signal or is draining"),
+		edit("11m", "9h", "13m", "10h", "1800s", "86400s"): expect("", "lost its stop signal or is draining"),
+		edit("11m", "9m", "13m", "9m"):                     expect("3 signalled-at-start jobs/voice-5b7c8", "as it started"),
 
 		edit("Killing  11m", "Killing  40s"):                       none,
 		edit("Terminating (lasts <invalid>)", "Running"):           none,

@@ -55,12 +55,26 @@ func expect(verdict string, text ...string) expected { return expected{verdict, 
 // The files have the shapes of material in public bug reports. Their names and
 // IDs are made up, and these results are model-labelled.
 var pasteResults = map[string]expected{
-	"alike-cni-failure-events.txt":     expect(""),
-	"alike-kube-state-metrics.txt":     expect(""),
-	"alike-two-scrapes.txt":            expect(""),
-	"cadvisor-nested-cgroup.txt":       expect("5 cgroups-nested ci/builder-0", "container builder", "outermost"),
-	"dbus-closed-events.txt":           expect("4 dbus-closed cart-0", "systemctl restart kubelet"),
-	"deleted-during-pull-describe.txt": expect("3 signalled-at-start jobs/voice-5b7c8", "11 minutes later", "--grace-period=1 --namespace=jobs voice-5b7c8"),
+	"alike-cni-failure-events.txt":         expect(""),
+	"alike-drain-coarse-ages.txt":          expect("", "pod ci-agents/agent-7hq4d lost its stop signal or is draining"),
+	"alike-query-after-restart.txt":        expect(""),
+	"gone-crio-probe.txt":                  expect("2 running-but-gone edge/gate-6b7d9c8f5-t5n8r 3f52", "systemctl restart crio"),
+	"gone-ctr-task-stopped.txt":            expect("2 running-but-gone jobs/report-29411520-c8v6b 3311", "systemctl restart containerd"),
+	"gone-kill-times-out.txt":              expect("", "container cache 4cd9b7672d7fb in pod shop/cache-0", "-kernel"),
+	"hung-create-events.txt":               expect("1 slow-creation shop/api-5d8b7c6f9-w7xq2 7dc9", "58 minutes", "systemctl restart containerd", "!runtimeRequestTimeout"),
+	"reserved-holder-created.txt":          expect("1 slow-creation shop/store-0 4497 5c88 8b5c ac0f cef7", "5 attempts", "!restart kubelet"),
+	"reserved-name-placeholders.txt":       expect("1 name-conflict"),
+	"series-leaked-cgroup-after-check.txt": expect("5 cgroup-left-over shop/store-0", "kubepods", "!crictl pods -o json"),
+	"slice-create-times-out.txt":           expect("4 slice-timeout", "systemctl list-jobs", "kubepods-burstable-pod189f4003"),
+	"slice-not-found.txt":                  expect("4 slice-missing", "kubepods-burstable-pod189f4003"),
+	"slice-root-missing.txt":               expect("4 root-cgroup-missing", "cgroup.controllers"),
+	"slow-sandbox-k3s-journal.txt":         expect("1 slow-creation kube-system/dns-7c9f5d6b8-k2m4p f55f", "/var/lib/rancher/k3s/agent/containerd/containerd.log", "!journalctl"),
+	"slow-sandbox-rst-stream-k3s.txt":      expect("1 slow-creation kube-system/dns-7c9f5d6b8-k2m4p f55f", "!journalctl"),
+	"alike-kube-state-metrics.txt":         expect(""),
+	"alike-two-scrapes.txt":                expect(""),
+	"cadvisor-nested-cgroup.txt":           expect("5 cgroups-nested ci/builder-0", "container builder", "outermost"),
+	"dbus-closed-events.txt":               expect("4 dbus-closed cart-0", "systemctl restart kubelet"),
+	"deleted-during-pull-describe.txt":     expect("3 signalled-at-start jobs/voice-5b7c8", "11 minutes later", "!kubectl delete"),
 	"deleted-pod-started-journal.txt": expect("3 signalled-at-start web/front-6f8d9c7b5-m3n4k f6ee",
 		"9 s after its pod was deleted at 15:10:00", "0.2 s after its start", "600 s of grace", "!kubectl delete"),
 	"metrics-500-body.txt":                     expect("5 series-repeated shop/till-0", "container app", "under one UID"),
@@ -90,7 +104,8 @@ func TestPastes(t *testing.T) {
 		text := sample(t, file)
 		t.Run(file, func(t *testing.T) {
 			read(t, text).wantText(t, want.text...)
-			if r := read(t, text+"$ crictl ps -a\n"+healthy); (r.Status() == 0) != strings.HasPrefix(file, "alike") {
+			harmless := strings.HasPrefix(file, "alike") && len(want.text) == 0
+			if r := read(t, text+"$ crictl ps -a\n"+healthy); (r.Status() == 0) != harmless {
 				t.Errorf("beside a healthy listing: status %d, %q", r.Status(), r.remarks())
 			}
 		})
@@ -100,7 +115,7 @@ func TestPastes(t *testing.T) {
 				t.Run(file+"/"+name, func(t *testing.T) { read(t, pastes[name](text)).wantVerdict(t, want.verdict) })
 			}
 		}
-		if !strings.Contains(text, " ago ") && !strings.HasPrefix(file, "cadvisor") {
+		if !strings.Contains(text, " ago ") && !strings.HasPrefix(text, "container_") {
 			t.Run(file+"/as a paragraph", func(t *testing.T) {
 				read(t, strings.Join(strings.Fields(text), " ")).wantVerdict(t, want.verdict)
 			})
@@ -123,6 +138,26 @@ func TestStuckCRIONode(t *testing.T) {
 	} {
 		files, _ := filepath.Glob(filepath.Join("testdata", "crio", pattern))
 		t.Run(pattern, func(t *testing.T) { diagnoseFiles(t, "", files...).wantVerdict(t, want) })
+	}
+}
+
+// The files are from a cluster whose clock has stepped back by 20 minutes. The
+// kubelet runs the finished pod job-d again and again, svc-d is stuck on its name,
+// and the back-off of loop-d does not end.
+func TestNodeThatRunsAFinishedPodAgain(t *testing.T) {
+	const (
+		stepped = "1 clock-stepped default/job-d 2cea; "
+		stuck   = "1 attempts-out-of-order default/svc-d 17a8 50e6"
+	)
+	for pattern, want := range map[string]expected{
+		"*":              expect(stepped+stuck+"; 3 signalled-at-start default/late04-d; 3 signalled-at-start default/shorter-d", "crictl rm 2ceae82b", "attempt of pod default/loop-d"),
+		"ps.json":        expect(stuck, "attempt of container app 2ceae82b44196 in pod default/job-d"),
+		"get-events.txt": expect("1 name-conflict default/svc-d 17a8; 3 signalled-at-start late04-d; 3 signalled-at-start shorter-d", "pod job-d, pod loop-d"),
+	} {
+		files, _ := filepath.Glob(filepath.Join("testdata", "job-run-again", pattern))
+		r := diagnoseFiles(t, "", files...)
+		r.wantVerdict(t, want.verdict)
+		r.wantText(t, want.text...)
 	}
 }
 

@@ -85,7 +85,13 @@ func (d *diagnosis) describeRivals(f *Finding, pod []*record, isStats bool) {
 	} else {
 		f.Problem += fmt.Sprintf(" The current one seems to be %s; crictl pods -o json has its UID.", short(current.Sandbox))
 	}
-	f.Problem += " Confirm that before you stop the rest (a static pod's UID is its kubernetes.io/config.hash annotation)."
+	if slices.ContainsFunc(sandboxIDs, func(id string) bool { return !d.knowsGrace(id) }) {
+		f.Problem += " The other may be draining, and the input does not give its grace period: run the doctor on the output of this command too."
+		f.Commands = []string{"crictl ps -a -o json"}
+		return
+	}
+	f.Problem += " Confirm that before you stop the rest (a static pod's UID is its kubernetes.io/config.hash annotation). " +
+		"A pod that is draining ends by itself, and the way out leaves it its whole grace period."
 	f.Check = kubectl("get pod -o yaml", current.Pod)
 	d.removeSandboxes(f, slices.Compact(slices.Sorted(slices.Values(sandboxIDs))))
 	for _, uid := range slices.Compact(slices.Sorted(slices.Values(uids))) {

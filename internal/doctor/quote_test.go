@@ -42,7 +42,7 @@ func TestNamesStayText(t *testing.T) {
 func TestLogTextStaysText(t *testing.T) {
 	files, _ := filepath.Glob("testdata/pastes/*")
 	names := regexp.MustCompile(`gallery|ledger|shipper|voice|front|cart|till|tally|multus|burstable|queue`)
-	unquoted := regexp.MustCompile(`'[^']*'|"\$\(systemctl show -p TasksCurrent [\w.-]+\)"`)
+	unquoted := regexp.MustCompile(`'[^']*'|"\$\(systemctl show -p TasksCurrent [\w.-]+\)"|"\$\(crictl ps -q --pod=\w+\)"`)
 	for _, file := range files {
 		for _, name := range oddNames {
 			// read fails the test on anything that a terminal would act on.

@@ -70,6 +70,8 @@ func (f *file) step() error {
 		f.endOutput()
 	}
 	switch {
+	case isJournals(line):
+		return nil
 	case document.StartsJSON(line):
 		f.endOutput()
 		return document.ReadJSON(f.lines, &f.set)
@@ -83,6 +85,13 @@ func (f *file) step() error {
 		return fmt.Errorf("line %d: %w: %s", f.lines.Number, err, evidence.Excerpt(line))
 	}
 	return nil
+}
+
+// isJournals reports whether a line starts as journalctl's do, "Mar 04 15:10:00",
+// and has no row of a table. It is then of no use to any reader but that of logs.
+func isJournals(line string) bool {
+	hasTime := len(line) > 15 && line[3] == ' ' && line[6] == ' ' && line[9] == ':' && line[12] == ':'
+	return hasTime && !strings.Contains(line, " ago ")
 }
 
 func (f *file) readLine(line string) error {

@@ -159,6 +159,18 @@ func noun(r *record) string {
 	return "container"
 }
 
+// label names a container or a pod in a sentence, as well as the input allows.
+func label(r *record) string {
+	var parts []string
+	if what := strings.TrimSpace(r.Name + " " + short(r.ID)); what != "" {
+		parts = append(parts, noun(r)+" "+what)
+	}
+	if r.Pod.Name != "" {
+		parts = append(parts, "pod "+strings.TrimPrefix(r.Pod.Namespace+"/"+r.Pod.Name, "/"))
+	}
+	return cmp.Or(strings.Join(parts, " in "), "a container")
+}
+
 func describe(r *record) string {
 	var facts []string
 	if r.Name != "" {

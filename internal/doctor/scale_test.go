@@ -5,12 +5,17 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"io"
+	"math"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"runtime/debug"
 	"runtime/metrics"
+	"slices"
 	"strings"
 	"testing"
+
+	"github.com/crikit/crikit/internal/doctor/logs"
 )
 
 // form is one of crictl's outputs. The row's arguments are the ID, the sandbox's
@@ -68,7 +73,6 @@ func (f form) write(b *testing.B, n int) string {
 		b.Fatal(err)
 	}
 	defer file.Close()
-	id := func(i int) string { return fmt.Sprintf("%x", sha256.Sum256(fmt.Append(nil, i))) }
 	w := bufio.NewWriter(file)
 	fmt.Fprint(w, f.head)
 	for i := range n {
@@ -79,7 +83,7 @@ func (f form) write(b *testing.B, n int) string {
 		if i > 0 {
 			fmt.Fprint(w, f.between)
 		}
-		fmt.Fprintf(w, f.row, id(i), id(-1-pod), pod, attempt, state, "CONTAINER_"+strings.ToUpper(state), int64(1e18)-int64(i))
+		fmt.Fprintf(w, f.row, madeUpID(i), madeUpID(-1-pod), pod, attempt, state, "CONTAINER_"+strings.ToUpper(state), int64(1e18)-int64(i))
 	}
 	fmt.Fprint(w, f.tail)
 	if err := w.Flush(); err != nil {
@@ -88,14 +92,7 @@ func (f form) write(b *testing.B, n int) string {
 	return file.Name()
 }
 
-// logReader makes up a node's journal as it is read, so that a benchmark's memory
-// is the doctor's. Pods come and go, each under a new name, and one is stuck.
-type logReader struct {
-	left, pod int
-	pending   []byte
-	peak      uint64
-}
-
+// podInLog is the life of a pod in a node's journal, beside a pod that is stuck.
 const podInLog = `Mar 04 15:10:00 node-a kubelet[912]: I0304 15:10:00.104211     912 kubelet.go:2515] "SyncLoop ADD" source="api" pods=["web/front-%[1]d"]
 Mar 04 15:10:00 node-a kubelet[912]: I0304 15:10:00.204211     912 reconciler_common.go:251] "operationExecutor.VerifyControllerAttachedVolume started for volume \"kube-api-access\"" pod="web/front-%[1]d"
 Mar 04 15:10:01 node-a containerd[655]: time="2026-03-04T15:10:01.271828182Z" level=info msg="StartContainer for \"%[2]x\" returns successfully"
@@ -108,45 +105,95 @@ Mar 04 15:19:01 node-a containerd[655]: time="2026-03-04T15:19:01.171828182Z" le
 Mar 04 15:19:02 node-a kubelet[912]: E0304 15:19:02.208930     912 log.go:32] "CreateContainer in sandbox from runtime service failed" err="rpc error: code = Unknown desc = failed to reserve container name \"db_db-0_shop_u_1\": name \"db_db-0_shop_u_1\" is reserved for \"66fa12fab8d98416f74f92619ba30b1ea20166228e3eda098aebfd25cd44cbcf\""
 `
 
-func (r *logReader) Read(p []byte) (int, error) {
-	if len(r.pending) == 0 {
-		if r.left <= 0 {
-			return 0, io.EOF
-		}
-		if r.pod++; r.pod%100 == 0 {
-			held := []metrics.Sample{{Name: "/memory/classes/total:bytes"}, {Name: "/memory/classes/heap/released:bytes"}}
-			metrics.Read(held)
-			r.peak = max(r.peak, held[0].Value.Uint64()-held[1].Value.Uint64())
-		}
-		r.pending = fmt.Appendf(nil, podInLog, r.pod, sha256.Sum256(fmt.Append(nil, r.pod)))
-		r.left -= len(r.pending)
+// writeFile writes the text of n things, or of fewer if those fill size bytes.
+func writeFile(b *testing.B, n, size int, text func(i int) string) string {
+	file, err := os.Create(filepath.Join(b.TempDir(), "input"))
+	if err != nil {
+		b.Fatal(err)
 	}
-	n := copy(p, r.pending)
-	r.pending = r.pending[n:]
-	return n, nil
+	defer file.Close()
+	w := bufio.NewWriter(file)
+	for i := 0; i < n && size > 0; i++ {
+		written, _ := w.WriteString(text(i)) // Flush returns the error.
+		size -= written
+	}
+	if err := w.Flush(); err != nil {
+		b.Fatal(err)
+	}
+	return file.Name()
 }
 
+func madeUpID(i int) string { return fmt.Sprintf("%x", sha256.Sum256(fmt.Append(nil, i))) }
+
+// memoryWatch notes the most memory that the process held at any read.
+type memoryWatch struct {
+	io.Reader
+	peak uint64
+}
+
+func (w *memoryWatch) Read(p []byte) (int, error) {
+	held := []metrics.Sample{{Name: "/memory/classes/total:bytes"}, {Name: "/memory/classes/heap/released:bytes"}}
+	metrics.Read(held)
+	w.peak = max(w.peak, held[0].Value.Uint64()-held[1].Value.Uint64())
+	return w.Reader.Read(p)
+}
+
+// benchmarkLog compares the doctor with grep -F for the doctor's keywords.
 func benchmarkLog(b *testing.B, size int) {
-	b.ReportAllocs()
-	debug.FreeOSMemory()
-	var peak uint64
-	for b.Loop() {
-		log := &logReader{left: size}
-		if r := Files([]string{"-"}, log); len(r.Findings) != 1 || r.Status() != 1 {
-			b.Fatalf("got %+v", r)
+	path := writeFile(b, math.MaxInt, size, func(pod int) string { return fmt.Sprintf(podInLog, pod, sha256.Sum256(fmt.Append(nil, pod))) })
+	b.Run("impl=crikit", func(b *testing.B) {
+		debug.FreeOSMemory()
+		var watch memoryWatch
+		for b.Loop() {
+			file, err := os.Open(path)
+			if err != nil {
+				b.Fatal(err)
+			}
+			watch.Reader = file
+			if r := Files([]string{"-"}, &watch); len(r.Findings) != 1 || r.Status() != 1 {
+				b.Fatalf("got %+v", r)
+			}
+			file.Close()
 		}
-		peak = max(peak, log.peak)
-	}
-	b.ReportMetric(float64(peak), "peak-B")
+		b.ReportMetric(float64(watch.peak), "peak-B")
+	})
+	b.Run("impl=peer", func(b *testing.B) {
+		for b.Loop() {
+			// It only counts, so that printing the lines is no part of its time.
+			if out, err := exec.Command("grep", "-cF", strings.Join(logs.Keywords(), "\n"), path).CombinedOutput(); err != nil {
+				b.Fatalf("grep: %v: %s", err, out)
+			}
+		}
+	})
 }
 
-// BenchmarkDoctor runs the doctor on a log of 200 MiB or on 50,000 containers
-// (impl=crikit) and, as its baseline, on a tenth of that (impl=peer). The first
-// should cost about ten times the second. For a log, peak-B is the most memory
-// that the process held.
+// benchmarkJoin gives the doctor a conflict for each of some pods, in CRI-O's
+// words or containerd's, and a table with ten times as many rows.
+func benchmarkJoin(b *testing.B, conflicts int) {
+	log := writeFile(b, conflicts, math.MaxInt, func(i int) string {
+		pod := 5*i + 1
+		if i%2 == 0 {
+			return fmt.Sprintf("error reserving ctr name k8s_app_web-%d_default_u_1 for id %s\n", pod, madeUpID(-i))
+		}
+		return fmt.Sprintf("failed to reserve container name \"app_web-%d_default_u_1\": it is reserved for %q\n", pod, madeUpID(2*pod))
+	})
+	table := forms[0].write(b, 10*conflicts)
+	for b.Loop() {
+		r := Files([]string{log, table}, nil)
+		joined := slices.DeleteFunc(r.Findings, func(f *Finding) bool { return f.Kind != "holder-listed" })
+		if len(joined) != conflicts {
+			b.Fatalf("%d conflicts met their holder, want %d", len(joined), conflicts)
+		}
+	}
+}
+
+// BenchmarkDoctor runs the doctor on a log of 200 MiB, beside grep. It also runs
+// it on 2,000 conflicts with 20,000 rows, and on 50,000 containers (impl=crikit),
+// and as the baseline of each on a tenth of that (impl=peer).
 func BenchmarkDoctor(b *testing.B) {
-	b.Run("log/impl=crikit", func(b *testing.B) { benchmarkLog(b, 200<<20) })
-	b.Run("log/impl=peer", func(b *testing.B) { benchmarkLog(b, 20<<20) })
+	b.Run("log", func(b *testing.B) { benchmarkLog(b, 200<<20) })
+	b.Run("join/impl=crikit", func(b *testing.B) { benchmarkJoin(b, 2000) })
+	b.Run("join/impl=peer", func(b *testing.B) { benchmarkJoin(b, 200) })
 	for _, f := range forms {
 		for _, size := range []struct {
 			impl string

@@ -19,26 +19,15 @@ func (d *diagnosis) checkSigns() {
 	for _, s := range slices.Concat(d.Signs[evidence.StillTerminating], d.Signs[evidence.GraceWaitedOut]) {
 		d.addGraceWaitedOut(s)
 	}
-	// The lines that name the pod go first, and word the finding.
-	for _, s := range namedFirst(d.Signs[evidence.SliceExists]) {
-		d.addSliceExists(s)
+	var draining []string
+	for _, s := range d.Signs[evidence.MaybeDraining] {
+		if !d.hasFinding(s.Pod, signalledAtStart) {
+			draining = append(draining, label(d.recordOf(s)))
+		}
 	}
-	for _, s := range namedFirst(d.Signs[evidence.BusClosed]) {
-		d.add(&Finding{
-			Fault: 4, Kind: "dbus-closed",
-			Problem: fmt.Sprintf("The %s service has lost its connection to D-Bus, as when dbus restarts, and does not connect again. "+
-				"No pod on the node can get a cgroup. A restart leaves containers running.", s.Program),
-			Commands: []string{"systemctl restart " + s.Program},
-		}, s.Program, d.recordOf(s))
-	}
-	for _, s := range namedFirst(d.Signs[evidence.BusUnavailable]) {
-		d.add(&Finding{
-			Fault: 4, Kind: "dbus-unavailable",
-			Problem: "systemd cannot be reached over D-Bus, so no pod on the node can get a cgroup. " +
-				"The check shows whether dbus is down, is out of connections, or has lost systemd. Once it answers, restart the kubelet.",
-			Check: "journalctl -n 50 -u dbus -u dbus-broker",
-		}, "", d.recordOf(s))
-	}
+	d.ask("cannot tell whether %s lost its stop signal or is draining: the events of its start and its stop have the same age, "+
+		"but kubectl has rounded both; add the kubelet's log at -v=2, or the runtime's", draining)
+	d.checkCgroups()
 	for _, s := range slices.Concat(d.Signs[evidence.CgroupsNested], d.Signs[evidence.SeriesRepeated]) {
 		d.addRepeatedSeries(s)
 	}
@@ -79,44 +68,31 @@ func (d *diagnosis) addNotLoaded(s sign) {
 	}, r.ID, r)
 }
 
+const signalledAtStart = "signalled-at-start"
+
+// addGraceWaitedOut advises no command. A second signal would abort a program that
+// did get the first, and a second deletion does not shorten a stop.
 func (d *diagnosis) addGraceWaitedOut(s sign) {
 	r := d.recordOf(s)
 	f := &Finding{
-		Fault: 3, Kind: "signalled-at-start",
-		Problem: fmt.Sprintf("%s %s. A process that has not set up its handler yet loses the signal, and the kubelet sends it only once.",
+		Fault: 3, Kind: signalledAtStart,
+		Problem: fmt.Sprintf("%s %s. A process that is still starting can lose the signal, and the kubelet sends it only once.",
 			strings.TrimSpace("Container "+cmp.Or(r.Name, short(r.ID))), s.Detail),
 	}
-	switch {
-	case s.Kind == evidence.GraceWaitedOut || !r.Stateless && !mayRun(r):
-		f.Problem += " This one is over. A preStop hook that sleeps for some seconds gives the next one time."
-	case r.Pod.Name != "":
-		// By now the name may be another pod's.
-		f.Problem += " If the check shows the pod as Terminating, shorten its grace period."
-		f.Check, f.Commands = kubectl("get pod", r.Pod), []string{kubectl("delete pod --grace-period=1", r.Pod)}
+	if s.Kind == evidence.GraceWaitedOut || !r.Stateless && !mayRun(r) {
+		f.Problem += " This one is over."
+	} else {
+		f.Problem += " This one ends with its grace period. Deleting the pod again, even by force, does not shorten that."
 	}
+	f.Problem += " For the next one, crikit-proxy -min-age-at-stop holds the signal until the program has had time to start, " +
+		"and -hold-early-stops until it has a handler."
 	d.add(f, cmp.Or(r.Pod.Name, r.ID), r)
-}
-
-func (d *diagnosis) addSliceExists(s sign) {
-	unit := s.Detail
-	f := &Finding{
-		Fault: 4, Kind: "slice-exists",
-		Problem: fmt.Sprintf("The slice %s already exists, and the kubelet takes that for a failure, so no pod starts in it. "+
-			"Stopping a slice kills what runs in it, so the way out stops it only if it is empty.", unit),
-		Check:    command("systemctl status", unit),
-		Commands: []string{fmt.Sprintf(`[ "$(%s)" = TasksCurrent=0 ] && %s`, command("systemctl show -p TasksCurrent", unit), command("systemctl stop", unit))},
-	}
-	if !strings.Contains(unit, "-pod") {
-		f.Problem += " If it is not, drain the node first."
-	}
-	s.ID = ""
-	d.add(f, unit, d.recordOf(s))
 }
 
 // addRepeatedSeries adds one finding for a pod, unless a listing has given the cause.
 func (d *diagnosis) addRepeatedSeries(s sign) {
 	subject := podSubject(s.Pod)
-	for _, kind := range []string{podNameRepeated, "cgroups-nested", "series-repeated"} {
+	for _, kind := range []string{podNameRepeated, "cgroups-nested", "series-repeated", "cgroup-left-over"} {
 		if d.found[findingKey{kind, subject}] != nil {
 			return
 		}
@@ -125,6 +101,14 @@ func (d *diagnosis) addRepeatedSeries(s sign) {
 	if s.Container != "" {
 		what = "container " + s.Container
 	}
+	// A table does not give UIDs, and so does not show how many the pod has.
+	var records []*record
+	for _, r := range d.byPod.find(s.Pod) {
+		if r.Pod.UID != "" {
+			records = append(records, r.record)
+		}
+	}
+	oneUID := !slices.ContainsFunc(records, func(r *record) bool { return r.Pod.UID != records[0].Pod.UID })
 	f := &Finding{Fault: 5}
 	switch {
 	case s.Kind == evidence.CgroupsNested:
@@ -135,6 +119,14 @@ func (d *diagnosis) addRepeatedSeries(s sign) {
 		f.Kind, f.Check = "series-repeated", "crictl stats -a -o json "+quote("--label=io.kubernetes.pod.uid="+s.Pod.UID)
 		f.Problem = fmt.Sprintf("The series of %s repeat under one UID, %s, which can fail the whole of /metrics. "+
 			"The kubelet has stats for two of its attempts, or two of its cgroups. The check shows the attempts.", what, s.Pod.UID)
+	case len(records) > 0 && oneUID:
+		f.Kind, f.Check = "cgroup-left-over", "find /sys/fs/cgroup -type d -path '*kubepods*pod*' -prune"
+		f.Problem = fmt.Sprintf("The metrics have a series of %s twice, but the runtime knows its pod under one UID, %s. "+
+			"So the other series is of a cgroup that an earlier pod or attempt left behind. "+
+			"The check lists the pods' cgroups: look for a second one of this pod, whose UID crictl pods does not have.", what, records[0].Pod.UID)
+	case len(records) > 0:
+		f.Kind = podNameRepeated
+		d.describeRivals(f, records, true)
 	default:
 		f.Kind, f.Commands = podNameRepeated, []string{listPods(s.Pod)}
 		f.Problem = "The metrics have a series of " + what + " twice. Run the doctor on the output of this command too."

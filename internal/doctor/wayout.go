@@ -1,16 +1,19 @@
 package doctor
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/crikit/crikit/internal/doctor/evidence"
 	"github.com/crikit/crikit/lifecycle"
 )
 
-// Every crictl command that stops or removes something comes from this file, so
-// that two rules hold for all findings. Nothing that may run is removed, and no
-// command is advised that the input shows to fail.
+// Every command that stops, removes or restarts a container or a service comes
+// from this file, so that three rules hold for all findings. Nothing that may run
+// is removed, nothing that runs loses its grace period, and no command is advised
+// that the input shows to fail. internal/e2e runs each on its fault.
 
 const stopFirst = " Run the doctor again after the stop: it advises no removal of what may run."
 
@@ -22,10 +25,22 @@ func mayRun(r *record) bool {
 	return r.State != lifecycle.Exited || r.Contradicted
 }
 
-// stop advises stopping containers, with a pod's default grace period, since
-// crictl's default is none.
+// stop advises stopping containers, with their pod's grace period, since crictl's
+// default is none.
 func (d *diagnosis) stop(f *Finding, containers ...*record) {
-	d.advise(f, "crictl stop --timeout 30", evidence.StopFailed, ids(containers))
+	var grace time.Duration
+	for _, r := range containers {
+		grace = max(grace, r.Grace)
+	}
+	start := fmt.Sprintf("crictl stop --timeout %.0f", cmp.Or(grace, evidence.DefaultGrace).Seconds())
+	possible := d.possible(f, evidence.StopFailed, ids(containers))
+	if len(possible) == 0 {
+		return
+	}
+	f.Commands = append(f.Commands, command(start, possible...))
+	if grace == 0 {
+		f.Problem += " The input does not give the pod's grace period. If that is over 30 seconds, raise the stop's --timeout to it."
+	}
 }
 
 // removeContainers advises removing the containers that have exited, and
@@ -36,18 +51,44 @@ func (d *diagnosis) removeContainers(f *Finding, containers []*record) {
 	}
 	// One that is listed as exited and still runs has a finding of its own.
 	d.stop(f, where(containers, func(r *record) bool { return r.State != lifecycle.Exited })...)
-	d.advise(f, "crictl rm", evidence.RemoveFailed, ids(where(containers, func(r *record) bool { return !mayRun(r) })))
+	exited := where(containers, func(r *record) bool { return !mayRun(r) })
+	if possible := d.possible(f, evidence.RemoveFailed, ids(exited)); len(possible) > 0 {
+		f.Commands = append(f.Commands, command("crictl rm", possible...))
+	}
 }
 
-// removeSandboxes advises stopping the sandboxes, and removing those in which
-// nothing is seen to run.
-func (d *diagnosis) removeSandboxes(f *Finding, ids []string) {
-	stopped := d.advise(f, "crictl stopp", evidence.StopFailed, ids)
-	idle := slices.DeleteFunc(slices.Clone(stopped), func(id string) bool { return d.busy[evidence.Key(id)] })
-	if len(idle) < len(stopped) {
+// removeSandboxes advises stopping the sandboxes and their containers, and
+// removing those in which nothing is seen to run. crictl stopp and rmp kill what
+// still runs, which a listing that is old or partial may not show, so their
+// command looks first.
+func (d *diagnosis) removeSandboxes(f *Finding, sandboxes []string) {
+	sandboxes = d.possible(f, evidence.StopFailed, sandboxes)
+	var containers []*record
+	for _, id := range sandboxes {
+		containers = append(containers, d.running[evidence.Key(id)]...)
+	}
+	d.stop(f, distinct(containers)...)
+	if slices.ContainsFunc(sandboxes, d.busy) {
 		f.Problem += stopFirst
 	}
-	d.advise(f, "crictl rmp", evidence.RemoveFailed, idle)
+	removable := d.possible(f, evidence.RemoveFailed, slices.DeleteFunc(slices.Clone(sandboxes), d.busy))
+	for _, id := range sandboxes {
+		line := fmt.Sprintf(`[ -z "$(crictl ps -q %s)" ] && %s`, quote("--pod="+id), command("crictl stopp", id))
+		if slices.Contains(removable, id) {
+			line += " && " + command("crictl rmp", id)
+		}
+		f.Commands = append(f.Commands, line)
+	}
+}
+
+// knowsGrace reports whether the input shows what runs in a sandbox, and for how
+// long that may drain.
+func (d *diagnosis) knowsGrace(sandbox string) bool {
+	containers := d.running[evidence.Key(sandbox)]
+	if len(containers) == 0 {
+		return !d.busy(sandbox) || d.coverage.ps
+	}
+	return !slices.ContainsFunc(containers, func(r *record) bool { return r.Grace == 0 })
 }
 
 // removeByUID is for a pod whose sandboxes the input does not name. Without
@@ -56,9 +97,9 @@ func removeByUID(uid string) string {
 	return "crictl pods --quiet " + quote("--label=io.kubernetes.pod.uid="+uid) + " | xargs -r crictl rmp"
 }
 
-// advise adds a command for the IDs on which it is not known to fail, and
-// returns those. What cannot be stopped cannot be removed either.
-func (d *diagnosis) advise(f *Finding, start string, obstacle evidence.SignKind, ids []string) (possible []string) {
+// possible returns the IDs on which a command is not known to fail, and explains
+// the first on which it is. What cannot be stopped cannot be removed either.
+func (d *diagnosis) possible(f *Finding, obstacle evidence.SignKind, ids []string) (possible []string) {
 	explained := false
 	for _, id := range ids {
 		s, failed := d.failure[evidence.Key(id)]
@@ -66,17 +107,27 @@ func (d *diagnosis) advise(f *Finding, start string, obstacle evidence.SignKind,
 			possible = append(possible, id)
 		} else if !explained {
 			explained = true
-			explainFailure(f, s)
+			d.explainFailure(f, s)
 		}
-	}
-	if len(possible) > 0 {
-		f.Commands = append(f.Commands, command(start, possible...))
 	}
 	return possible
 }
 
+// restart advises restarting the kubelet or a runtime, under the name that it has
+// on this node. An empty program is whichever runtime the node has.
+func (d *diagnosis) restart(f *Finding, program string) {
+	switch program = cmp.Or(program, d.Runtime); {
+	case d.Distribution != nil:
+		f.Problem += " This node has no unit of its own for that: restart " + d.Distribution.Service + "."
+	case program == "":
+		f.Problem += " The input does not say whether that is containerd or crio."
+	default:
+		f.Commands = append(f.Commands, "systemctl restart "+program)
+	}
+}
+
 // explainFailure says why something cannot be removed, and where to look.
-func explainFailure(f *Finding, s sign) {
+func (d *diagnosis) explainFailure(f *Finding, s sign) {
 	switch s.Kind {
 	case evidence.TeardownFailed:
 		plugin := "the CNI plugin"
@@ -89,19 +140,22 @@ func explainFailure(f *Finding, s sign) {
 	default:
 		f.Problem += fmt.Sprintf(" The input shows that %s cannot be removed. Repair the cause that the runtime's log gives.", short(s.ID))
 	}
-	f.Check = runtimeLog("", s.ID)
+	f.Check = d.runtimeLog("", s.ID)
 }
 
 // runtimeLog is the command that finds an ID or a name in a runtime's log.
-func runtimeLog(program, about string) string {
-	units := "-u containerd -u crio"
-	if program != "" {
-		units = "-u " + program
+func (d *diagnosis) runtimeLog(runtime, about string) string {
+	log := "journalctl -u containerd -u crio"
+	switch runtime = cmp.Or(runtime, d.Runtime); {
+	case d.Distribution != nil:
+		log = d.Distribution.RuntimeLog
+	case runtime != "":
+		log = "journalctl -u " + runtime
 	}
 	if about == "" {
-		return "journalctl " + units
+		return log
 	}
-	return "journalctl " + units + " | " + command("grep -F", about)
+	return log + " | " + command("grep -F", about)
 }
 
 func ids(records []*record) []string {

@@ -46,6 +46,7 @@ func targetFor(name, unit string) (target, bool) {
 		{"Shrink/", "kept-B", under(1e6, "under 1 MB")},
 		{"Dedupe/entries=2500", "ns/op", timesAsFast(2.5)},
 		{"Dedupe/entries=25000", "allocs/op", under(250, "under 250")},
+		{"Doctor/log", "ns/op", ratioAtMost(15)},
 		{"Doctor/", "ns/op", ratioAtMost(12.5)},
 		{"Doctor/log", "peak-B", under(100e6, "under 100 MB")},
 		{"StopsWithoutHandler/", "cores", under(0.1, "under 0.1")},

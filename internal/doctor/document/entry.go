@@ -50,7 +50,8 @@ type attributes struct {
 		UID       string `json:"uid"`
 		Attempt   scalar `json:"attempt"`
 	} `json:"metadata"`
-	Labels map[string]string `json:"labels"`
+	Labels      map[string]string `json:"labels"`
+	Annotations map[string]string `json:"annotations"`
 }
 
 type figures struct {
@@ -158,6 +159,7 @@ func (e *entry) record(l *evidence.Listing) (*evidence.Record, error) {
 	} else {
 		// The kubelet groups attempts by the label.
 		r.Name, r.Sandbox = cmp.Or(container, a.Metadata.Name), e.PodSandboxID
+		r.Grace = evidence.GraceOf(a.Annotations)
 	}
 	r.Pod.Fill(pod)
 	if r.IsSandbox && r.Pod.Name == "" || !r.IsSandbox && r.Name == "" {

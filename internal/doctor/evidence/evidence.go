@@ -5,6 +5,7 @@ package evidence
 import (
 	"fmt"
 	"strings"
+	"time"
 )
 
 const (
@@ -31,6 +32,10 @@ type Set struct {
 	// Scraped is set if the input has a node's metrics, and Logged if it has
 	// the kubelet's log at -v=2 or above.
 	Scraped, Logged bool
+	// Distribution is set if the node is of one that runs containerd in its own way.
+	Distribution *Distribution
+	// Runtime is containerd or crio, if the name of a socket says so.
+	Runtime string
 
 	records, bytes int
 	index          map[Sign]int // into Signs
@@ -78,11 +83,14 @@ func (s *Set) AddSign(sign Sign) {
 	}
 	sign = sign.detached()
 	key := sign
+	key.First, key.Last, key.Lasted = time.Time{}, time.Time{}, 0
 	if sign.Kind == NameConflict && sign.Pod.UID != "" {
 		key.Attempt, key.ID = 0, ""
 	}
 	signs := s.Signs[sign.Kind]
 	switch i, seen := s.index[key]; {
+	case seen && sign.Attempt == signs[i].Attempt && sign.ID == signs[i].ID:
+		signs[i].extend(sign)
 	case seen:
 		if sign.Attempt > signs[i].Attempt || sign.Attempt == signs[i].Attempt && sign.ID != "" {
 			signs[i] = sign

@@ -2,7 +2,9 @@ package evidence
 
 import (
 	"cmp"
+	"strconv"
 	"strings"
+	"time"
 
 	"github.com/crikit/crikit/lifecycle"
 	"github.com/crikit/crikit/statskey"
@@ -46,10 +48,22 @@ type Record struct {
 	IsSandbox bool
 	InUse     bool // its stats show memory in use
 	Stateless bool // no listing gives its state
-	Future    bool // a table dates it now or later
+	Future    bool // it is dated now or later
 	// Contradicted is set if the kernel says that an exited container is alive,
 	// or that a running one is gone.
 	Contradicted bool
+	// Grace is its pod's termination grace period. A table does not give it.
+	Grace time.Duration
+}
+
+// DefaultGrace is a pod's termination grace period unless it asks for another.
+const DefaultGrace = 30 * time.Second
+
+// GraceOf returns the grace period in the kubelet's annotations of a container,
+// or the default if that is longer.
+func GraceOf(annotations map[string]string) time.Duration {
+	seconds, _ := strconv.ParseUint(annotations["io.kubernetes.pod.terminationGracePeriod"], 10, 31) // zero if absent
+	return max(time.Duration(seconds)*time.Second, DefaultGrace)
 }
 
 // Incarnation tells the pods of one name apart as well as the input allows.

@@ -9,9 +9,11 @@ import (
 	"fmt"
 	"net"
 	"strings"
+	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/metadata"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/crikit/crikit/internal/doctor/evidence"
@@ -22,11 +24,18 @@ import (
 // maxReply is four times what the kubelet accepts.
 const maxReply = 64 << 20
 
+// behindKey is the metadata with which a client asks crikit's proxy for the
+// socket behind it, and in which the proxy answers.
+const behindKey = "crikit-proxy-runtime-bin"
+
 // Runtime is a client that only lists.
 type Runtime struct {
 	conn   *grpc.ClientConn
 	client runtimeapi.RuntimeServiceClient
 	set    *evidence.Set
+
+	// Behind is the runtime's own socket, if Sandboxes was answered by crikit's proxy.
+	Behind string
 }
 
 // Dial returns a client that adds what it lists to a set.
@@ -44,7 +53,19 @@ func Dial(endpoint string, set *evidence.Set) (*Runtime, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Runtime{conn, runtimeapi.NewRuntimeServiceClient(conn), set}, nil
+	noteSocket(set, path)
+	return &Runtime{conn: conn, client: runtimeapi.NewRuntimeServiceClient(conn), set: set}, nil
+}
+
+// noteSocket keeps what the path of a runtime's socket says of its node.
+func noteSocket(set *evidence.Set, path string) {
+	set.NoteDistribution(path)
+	switch {
+	case strings.HasSuffix(path, "run/crio/crio.sock"):
+		set.Runtime = "crio"
+	case strings.HasSuffix(path, "run/containerd/containerd.sock"):
+		set.Runtime = "containerd"
+	}
 }
 
 // Close closes the connection.
@@ -52,7 +73,13 @@ func (rt *Runtime) Close() error { return rt.conn.Close() }
 
 // Sandboxes adds the listing of crictl pods.
 func (rt *Runtime) Sandboxes(ctx context.Context) error {
-	resp, err := rt.client.ListPodSandbox(ctx, &runtimeapi.ListPodSandboxRequest{})
+	var header metadata.MD
+	resp, err := rt.client.ListPodSandbox(metadata.AppendToOutgoingContext(ctx, behindKey, "?"), &runtimeapi.ListPodSandboxRequest{}, grpc.Header(&header))
+	// In a chain of proxies, the last to answer is next to the runtime.
+	for _, socket := range header.Get(behindKey) {
+		rt.Behind = evidence.Detach(socket)
+		noteSocket(rt.set, socket)
+	}
 	if err != nil {
 		return fmt.Errorf("list sandboxes: %w", err)
 	}
@@ -76,7 +103,10 @@ func (rt *Runtime) Containers(ctx context.Context) ([]*evidence.Record, error) {
 	}
 	return add(rt.set, evidence.Containers, resp.Containers, func(c *runtimeapi.Container) *evidence.Record {
 		pod, name := evidence.FromLabels(c.Labels)
-		return &evidence.Record{Instance: lifecyclecri.Container(c), Sandbox: c.PodSandboxId, Pod: pod, Name: cmp.Or(name, c.GetMetadata().GetName())}
+		return &evidence.Record{
+			Instance: lifecyclecri.Container(c), Sandbox: c.PodSandboxId, Pod: pod, Name: cmp.Or(name, c.GetMetadata().GetName()),
+			Grace: evidence.GraceOf(c.Annotations), Future: c.CreatedAt > time.Now().UnixNano(),
+		}
 	})
 }
 

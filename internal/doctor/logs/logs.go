@@ -18,8 +18,9 @@ import (
 // Reader reads the lines of any number of files into a set. Its memory is
 // bounded, however many lines there are.
 type Reader struct {
-	set   *evidence.Set
-	words []string // a line with none of these matches no pattern
+	set                *evidence.Set
+	keywords, subjects *wordFinder
+	words              []string // the keywords of the current line
 
 	block       int
 	description description
@@ -33,16 +34,8 @@ type Reader struct {
 
 // NewReader returns a reader that adds to a set.
 func NewReader(set *evidence.Set) *Reader {
-	r := &Reader{set: set}
+	r := &Reader{set: set, keywords: newWordFinder(Keywords()), subjects: newWordFinder(subjectWords())}
 	r.runs.forget, r.pods.forget = r.judgeRun, r.judgeEvents
-	for _, s := range signatures {
-		r.words = append(r.words, s.words)
-	}
-	for _, s := range steps {
-		r.words = append(r.words, s.words)
-	}
-	slices.Sort(r.words)
-	r.words = slices.Compact(r.words)
 	return r
 }
 
@@ -59,10 +52,12 @@ var unquote = strings.NewReplacer(`\n`, " ", `\t`, " ", `\`, "", "“", `"`, "�
 
 // Read reads one line.
 func (r *Reader) Read(line string) {
-	if !slices.ContainsFunc(r.words, func(words string) bool { return strings.Contains(line, words) }) {
+	r.set.NoteDistribution(line)
+	r.words = r.keywords.appendFound(r.words[:0], line)
+	if len(r.words) == 0 {
 		return
 	}
-	if strings.ContainsAny(line, `\“”&`) {
+	if slices.ContainsFunc([]string{`\`, "“", "”", "&"}, func(mark string) bool { return strings.Contains(line, mark) }) {
 		line = unquote.Replace(line)
 	}
 	for line != "" {
@@ -77,13 +72,37 @@ func (r *Reader) Read(line string) {
 var entryStart = regexp.MustCompile(`^(([A-Z][a-z]{2} +\d+ [\d:.]{8,} \S+ \S+: )?([IWEF]\d{4} \d\d:|time="\d|\{"ts":)|` +
 	`(\d\w*\s+(\(x[^)]*\)\s+)?)?(Normal|Warning)\s+[A-Z]|(\* )?collected metric )`)
 
+// mayStartEntry spares most words the cost of entryStart. Any word can be the age
+// of an event, if the line has events.
+func mayStartEntry(text string, hasEvents bool) bool {
+	if len(text) < 8 {
+		return false
+	}
+	isDigit := func(c byte) bool { return '0' <= c && c <= '9' }
+	switch first := text[0]; {
+	case 'A' <= first && first <= 'Z':
+		isMonth := text[3] == ' ' && (isDigit(text[4]) || isDigit(text[5]))
+		isKlog := isDigit(text[1])
+		return isMonth || isKlog || hasEvents
+	case isDigit(first):
+		return hasEvents
+	}
+	return text[0] == '*' || strings.HasPrefix(text, `time="`) || strings.HasPrefix(text, `{"ts":`) || strings.HasPrefix(text, "collected")
+}
+
 // entryLength finds where a second entry starts, in lines that were run together.
 func entryLength(line string) int {
 	const longestHead = 400
+	hasEvents := strings.Contains(line, "Normal") || strings.Contains(line, "Warning")
 	first := true
 	for i := 0; i < len(line); i++ {
 		startsWord := i == 0 || line[i-1] == ' ' || line[i-1] == '"' || line[i-1] == '}' || line[i-1] == '\t'
-		if !startsWord || 'a' <= line[i] && line[i] <= 'z' && line[i] != 't' && line[i] != 'c' {
+		if !startsWord || !mayStartEntry(line[i:], hasEvents) {
+			continue
+		}
+		// The journal's head is long, and so slow to match. At the start of a line it
+		// ends nothing, and the program's own head follows it.
+		if i == 0 && line[3] == ' ' && !hasEvents {
 			continue
 		}
 		if head := entryStart.FindString(line[i:min(i+longestHead, len(line))]); head != "" {
@@ -99,22 +118,28 @@ func entryLength(line string) int {
 
 func (r *Reader) readEntry(entry string) {
 	for _, s := range steps {
+		if !slices.Contains(r.words, s.words) {
+			continue
+		}
 		if f := (facts{}); f.fill(s.pattern, entry) {
-			f.addSubject(entry)
+			f.addSubject(entry, r.subjects)
 			s.note(r, entry, &f)
 		}
 	}
 	var found [evidence.SignKinds]bool
 	for _, s := range signatures {
+		if found[s.kind] || !slices.Contains(r.words, s.words) {
+			continue
+		}
 		var f facts
-		if found[s.kind] || !f.fill(s.pattern, entry) {
+		if !f.fill(s.pattern, entry) {
 			continue
 		}
 		if s.unless != "" && strings.Contains(entry, s.unless) || s.when != nil && !s.when(entry, &f) {
 			continue
 		}
 		found[s.kind] = true
-		f.addSubject(entry)
+		f.addSubject(entry, r.subjects)
 		r.add(s, entry, &f)
 	}
 }
@@ -127,6 +152,8 @@ func (r *Reader) add(s signature, entry string, f *facts) {
 	switch s.kind {
 	case evidence.NameConflict, evidence.HolderReturned, evidence.DuplicateRecords:
 		sign.ID, sign.Sandbox = f.holder, f.sandbox
+		sign.First, sign.Lasted = timeOf(entry), repeatedFor(entry)
+		sign.Last = sign.First
 		named := readName(entry, &sign)
 		if r.folded != nil && sign.ID != "" && (!named || sign.Pod == r.folded.Pod) && !isLogged(entry) {
 			r.folded.ID = sign.ID
@@ -138,9 +165,13 @@ func (r *Reader) add(s signature, entry string, f *facts) {
 	case evidence.TimedOut:
 		readName(entry, &sign)
 		sign.ID, sign.Sandbox, sign.Attempt = "", f.sandbox, evidence.NoAttempt
+	case evidence.ProcessGone:
+		sign.Lasted = repeatedFor(entry)
 	case evidence.TeardownFailed, evidence.StopFailed, evidence.RemoveFailed:
-		sign = evidence.Sign{Kind: s.kind, ID: f.id, Detail: f.detail}
-	case evidence.BusClosed, evidence.BusUnavailable:
+		if f.id != "" {
+			sign = evidence.Sign{Kind: s.kind, ID: f.id, Detail: f.detail}
+		}
+	case evidence.BusClosed, evidence.BusUnavailable, evidence.SliceMissing, evidence.SliceTimedOut, evidence.CgroupFailed, evidence.FutureBackOff:
 		sign.ID, sign.Container = "", ""
 	}
 	r.set.AddSign(sign)

@@ -3,7 +3,9 @@ package logs
 import (
 	"cmp"
 	"errors"
+	"iter"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/crikit/crikit/internal/doctor/evidence"
@@ -97,21 +99,49 @@ func (f *facts) field(group string) *string {
 }
 
 // addSubject completes f with what the rest of the entry says.
-func (f *facts) addSubject(entry string) {
+func (f *facts) addSubject(entry string, finder *wordFinder) {
+	words := finder.appendFound(make([]string, 0, 8), entry)
 	for _, p := range subjects {
-		f.fill(p, entry)
+		if slices.Contains(words, p.words) {
+			f.fill(p, entry)
+		}
 	}
 	if f.pod.Name == "" {
 		f.fill(olderSubject, entry)
 	}
 }
 
-var runtimeName = regexp.MustCompile(`(?:name|reserved:|Creation of \w+) "*(/?)([\w.-]+_\d+)\b`)
+// runtimeName has one expression for each word that can come before a name, since
+// the search for one that starts with fixed text is many times as fast.
+var runtimeName = []*regexp.Regexp{
+	regexp.MustCompile(`name "*(/?)([\w.-]+_\d+)\b`),
+	regexp.MustCompile(`reserved: "*(/?)([\w.-]+_\d+)\b`),
+	regexp.MustCompile(`Creation of \w+ "*(/?)([\w.-]+_\d+)\b`),
+}
+
+// possibleNames yields the first few matches of each expression of runtimeName.
+func possibleNames(entry string) iter.Seq[[]string] {
+	return func(yield func([]string) bool) {
+		for _, re := range runtimeName {
+			rest := entry
+			for range 4 {
+				m := re.FindStringSubmatch(rest)
+				if m == nil {
+					break
+				}
+				if !yield(m) {
+					return
+				}
+				_, rest, _ = strings.Cut(rest, m[0])
+			}
+		}
+	}
+}
 
 // readName completes a sign from the runtime's name for a container or a
 // sandbox, and reports whether the entry has one.
 func readName(entry string, s *evidence.Sign) bool {
-	for _, m := range runtimeName.FindAllStringSubmatch(entry, 4) {
+	for m := range possibleNames(entry) {
 		style, program := reservationcri.CRIO, "crio"
 		if m[1] == "/" {
 			program = "docker" // which names containers as CRI-O does
@@ -137,6 +167,15 @@ func readName(entry string, s *evidence.Sign) bool {
 func isNamedConflict(entry string, _ *facts) bool {
 	return reservationcri.IsConflict(errors.New(entry)) && readName(entry, new(evidence.Sign))
 }
+
+// withStage also takes the stage of a creation from its error, if that has one.
+func withStage(entry string, f *facts) bool {
+	f.fill(stage, entry)
+	return true
+}
+
+// withID asks for the ID of what an entry of containerd's is about.
+func withID(entry string, f *facts) bool { return f.id != "" || f.fill(ownID, entry) }
 
 var metricLabel = regexp.MustCompile(`name: ?"+(\w+)"+\s+value: ?"+([\w.-]*)`)
 

@@ -36,29 +36,33 @@ type run struct {
 }
 
 // The pods of a SyncLoop line: in text, in JSON, and before 1.21.
-var podLists = []*regexp.Regexp{
-	regexp.MustCompile(namespacedName),
-	regexp.MustCompile(`"name":"(?P<pod>[\w.-]+)","namespace":"(?P<namespace>[\w-]+)"`),
-	regexp.MustCompile(`(?P<pod>[a-z0-9.-]+)_(?P<namespace>[a-z0-9-]+)\(`),
+var podLists = []pattern{
+	match("/", `[\[" ]`+namespacedName),
+	after(`"name":"`, `(?P<pod>[\w.-]+)","namespace":"(?P<namespace>[\w-]+)"`),
+	match("(", `(?P<pod>[a-z0-9.-]+)_(?P<namespace>[a-z0-9-]+)\(`),
 }
 
-func (r *Reader) eachPod(list string, f func(*deletion)) {
+func (r *Reader) eachPod(entry string, f func(*deletion)) {
+	_, list, _ := strings.Cut(entry, "SyncLoop ")
 	r.set.Logged = true
-	for _, re := range podLists {
-		for _, m := range re.FindAllStringSubmatch(list, maxRecent) {
-			f(r.deletionOf(evidence.Pod{Namespace: m[re.SubexpIndex("namespace")], Name: m[re.SubexpIndex("pod")]}))
+	for _, p := range podLists {
+		if !strings.Contains(list, p.words) {
+			continue
+		}
+		for _, m := range p.re.FindAllStringSubmatch(list, maxRecent) {
+			f(r.deletionOf(evidence.Pod{Namespace: m[p.re.SubexpIndex("namespace")], Name: m[p.re.SubexpIndex("pod")]}))
 		}
 	}
 }
 
-func (r *Reader) deleted(entry string, f *facts) {
+func (r *Reader) deleted(entry string, _ *facts) {
 	at := timeOf(entry)
-	r.eachPod(f.detail, func(d *deletion) { keepFirst(&d.at, at) })
+	r.eachPod(entry, func(d *deletion) { keepFirst(&d.at, at) })
 }
 
 // replaced ends a deletion, since the next pod of that name is another.
-func (r *Reader) replaced(_ string, f *facts) {
-	r.eachPod(f.detail, func(d *deletion) { *d = deletion{} })
+func (r *Reader) replaced(entry string, _ *facts) {
+	r.eachPod(entry, func(d *deletion) { *d = deletion{} })
 }
 
 func (r *Reader) started(entry string, f *facts) { keepFirst(&r.run(f).started, timeOf(entry)) }
@@ -152,11 +156,10 @@ func inSeconds(d time.Duration) string {
 	return fmt.Sprintf("%.0f s", d.Seconds())
 }
 
-// The times of klog, of logrus, of a journal in ISO form, and of klog's JSON.
+// The times of logrus in text or JSON, of a journal in ISO form, and of klog's JSON.
 var (
 	dates = []*regexp.Regexp{
-		regexp.MustCompile(`\b[IWEF](\d\d)(\d\d) (\d\d:\d\d:\d\d(?:\.\d+)?)`),
-		regexp.MustCompile(`time="+\d{4}-(\d\d)-(\d\d)[T ](\d\d:\d\d:\d\d(?:\.\d+)?)`),
+		regexp.MustCompile(`time(?:=|":)"+\d{4}-(\d\d)-(\d\d)[T ](\d\d:\d\d:\d\d(?:\.\d+)?)`),
 		regexp.MustCompile(`^\W*\d{4}-(\d\d)-(\d\d)[T ](\d\d:\d\d:\d\d(?:\.\d+)?)`),
 	}
 	epoch = regexp.MustCompile(`"ts":(\d{10})(\d{3})?(\.\d+)?`) // in seconds or milliseconds
@@ -170,6 +173,9 @@ func timeOf(entry string) time.Time {
 		at := time.UnixMicro(int64(t * 1e6)).UTC()
 		return at.AddDate(2000-at.Year(), 0, 0)
 	}
+	if at, ok := klogTime(entry); ok {
+		return at
+	}
 	for _, re := range dates {
 		if m := re.FindStringSubmatch(entry); m != nil {
 			at, _ := time.Parse(time.DateTime, "2000-"+m[1]+"-"+m[2]+" "+m[3])
@@ -177,6 +183,23 @@ func timeOf(entry string) time.Time {
 		}
 	}
 	return time.Time{}
+}
+
+// klogTime finds a head such as "I0304 15:10:00.104211". An expression for it
+// would start with no fixed text, and so be tried at every byte of every line.
+func klogTime(entry string) (time.Time, bool) {
+	const layout = "0102 15:04:05"
+	for ; len(entry) > len(layout); entry = entry[1:] {
+		if entry[5] != ' ' || entry[8] != ':' || !strings.Contains("IWEF", entry[:1]) {
+			continue
+		}
+		fraction := entry[1+len(layout):]
+		end := len(entry) - len(strings.TrimLeft(fraction, ".0123456789"))
+		if at, err := time.Parse(layout, entry[1:end]); err == nil {
+			return at.AddDate(2000, 0, 0), true
+		}
+	}
+	return time.Time{}, false
 }
 
 // isLogged tells a program's log entry from an event or a field of a description.

@@ -126,6 +126,12 @@ func (l *Lines) split(data []byte, atEOF bool) (advance int, line []byte, err er
 	return end + 1, data[:end], nil
 }
 
+// mayEndInFence spares the lines of a JSON log, which end in a brace too, the
+// search for a fence.
+func mayEndInFence(end string) bool {
+	return strings.ContainsAny(end, "`~>") || strings.HasSuffix(end, "}") && strings.Contains(end, "{")
+}
+
 // clean sets Text and Fenced from a line, or a piece of one.
 func (l *Lines) clean(text string, first bool) {
 	if strings.ContainsFunc(text, func(r rune) bool { return r < ' ' && r != '\t' || r > '~' }) {
@@ -145,7 +151,7 @@ func (l *Lines) clean(text string, first bool) {
 	}
 	if !l.Partial {
 		text = strings.TrimRight(text, " \t")
-		if end := text[max(0, len(text)-24):]; strings.ContainsAny(end, "`~}>") {
+		if end := text[max(0, len(text)-24):]; mayEndInFence(end) {
 			text = strings.TrimSuffix(text, closing.FindString(end))
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"hash/maphash"
 	"regexp"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/crikit/crikit/internal/doctor/evidence"
@@ -19,6 +20,7 @@ var (
 	// Copied from Prometheus's pages, the value can be on a line of its own.
 	sample = regexp.MustCompile(`^(\w+)\{(.*)\}(?:\s+\S+(?:\s+(\d+))?)?$`)
 	value  = regexp.MustCompile(`^\W*\d[\d.e+]*\W*$`)
+	podUID = regexp.MustCompile(`pod([0-9a-f]{8}[0-9a-f_-]{24,28})`) // in a cgroup's path
 	label  = regexp.MustCompile(`(\w+)="((?:[^"\\]|\\.)*)"`)
 )
 
@@ -51,6 +53,7 @@ type Reader struct {
 type seen struct {
 	cgroup uint64 // the hash of the labels that tell cgroups apart
 	name   uint64 // the hash of the container's ID
+	uid    string // of the pod, if the cgroup's path is given
 	millis int64
 }
 
@@ -91,6 +94,9 @@ func (r *Reader) Read(line string) bool {
 		key += cgroupKey
 	}
 	now := seen{cgroup: cgroupKey, name: maphash.String(r.seed, labels["name"])}
+	if m := podUID.FindStringSubmatch(labels["id"]); m != nil {
+		now.uid = strings.Clone(strings.ReplaceAll(m[1], "_", "-"))
+	}
 	now.millis, _ = strconv.ParseInt(m[3], 10, 64) // A sample may have no time.
 	before, repeated := r.seen[key]
 	r.seen[key] = now
@@ -102,6 +108,14 @@ func (r *Reader) Read(line string) bool {
 		return true
 	case now.cgroup != before.cgroup && now.name == before.name:
 		kind = evidence.CgroupsNested
+	case now.uid != before.uid:
+		// These are two pods of one name.
+	case labels["job"] != "" || labels["instance"] != "":
+		// Prometheus adds these labels, so this is the result of a query. After a
+		// container's restart that has the old attempt too, for some minutes.
+		return true
+	default:
+		pod.UID = now.uid
 	}
 	r.Set.AddSign(evidence.Sign{Kind: kind, Pod: pod, Container: container, Attempt: evidence.NoAttempt})
 	return true

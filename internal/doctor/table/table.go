@@ -44,8 +44,12 @@ type table struct {
 
 // Read reports whether a line is a table's, and fails if it is a damaged one.
 func (r *Reader) Read(line string) (taken bool, err error) {
-	adjacent, cells := r.adjacent, words(line[:min(len(line), 4<<10)])
+	adjacent := r.adjacent
 	defer func() { r.adjacent = taken }()
+	if !adjacent && !mayBeTable(line) {
+		return false, nil
+	}
+	cells := words(line[:min(len(line), 4<<10)])
 	rows := len(middle.FindAllStringIndex(line, 2))
 	switch t, err := fromHeader(cells); {
 	case rows > 1, t != nil && strings.ContainsAny(strings.Join(cells, ""), "0123456789"):
@@ -74,6 +78,13 @@ func (r *Reader) Read(line string) (taken bool, err error) {
 		return false, fmt.Errorf("cannot read the row, as %w", cause)
 	}
 	return false, nil
+}
+
+// mayBeTable spares most lines of a log the cost of splitting them. A header has
+// STATE or MEM, a row has an age or a size, and a damaged row starts with an ID.
+func mayBeTable(line string) bool {
+	hasWord := slices.ContainsFunc([]string{"STATE", "MEM", "ago", "B ", "B\t"}, func(word string) bool { return strings.Contains(line, word) })
+	return hasWord || strings.HasSuffix(line, "B") || start.MatchString(line)
 }
 
 func (r *Reader) begin(t *table) error {

@@ -1,4 +1,4 @@
-package main
+package cli
 
 import (
 	"fmt"
@@ -7,8 +7,11 @@ import (
 	"testing"
 )
 
+// examples is the folder of the program, which has the samples that the manual uses.
+const examples = "../../../examples/doctor/"
+
 func Example() {
-	status := run([]string{"testdata/clock-step/ps.txt"}, nil, os.Stdout, os.Stdout)
+	status := Run([]string{examples + "testdata/clock-step/ps.txt"}, nil, os.Stdout, os.Stdout)
 	fmt.Println("exit status", status)
 	// Output:
 	// Fault 1 (name conflict) in pod default/app-guest: attempts-out-of-order
@@ -16,7 +19,7 @@ func Example() {
 	//   container c4bbf2536b0f9: app, attempt 1, exited
 	//   Attempt 1 is dated after attempt 2, as when the clock steps back. A kubelet
 	//   that sorts by time takes it for the latest, and restarts it under a name
-	//   that is taken: "name is reserved".
+	//   that is taken: "name is reserved". crikit-proxy fixes this by default.
 	//   Way out:
 	//     crictl rm c4bbf2536b0f9
 	//
@@ -28,6 +31,7 @@ func Example() {
 }
 
 func TestCommandLine(t *testing.T) {
+	t.Chdir(examples)
 	for _, tt := range []struct {
 		args           string
 		status         int
@@ -52,7 +56,7 @@ func TestCommandLine(t *testing.T) {
 		{"testdata/same-name-old-stopped/stats.json", 1, "container f063ade59ef7b: app, attempt 0, UID ue1\n", ""},
 	} {
 		var stdout, stderr strings.Builder
-		status := run(strings.Fields(tt.args), nil, &stdout, &stderr)
+		status := Run(strings.Fields(tt.args), nil, &stdout, &stderr)
 		has := func(got, want string) bool { return strings.Contains(got, want) && (want != "" || got == "") }
 		if status != tt.status || !has(stdout.String(), tt.stdout) || !has(stderr.String(), tt.stderr) {
 			t.Errorf("%q: status %d, %q, %q", tt.args, status, &stdout, &stderr)
