@@ -139,6 +139,8 @@ func TestSignsOfAnUnknownContainer(t *testing.T) {
 		`level=error msg="Failed to load container" container=$A error="not found"`:                                                  expect("2 not-loaded aaaa"),
 		`level=error msg="Failed to load sandbox" error="not found" sandbox=$A`:                                                      expect("2 not-loaded aaaa", "sandbox $a"),
 
+		status + "\n" + `level=error msg="Failed to load container \"$A\""`: expect("2 not-loaded aaaa", "!crictl stop"),
+
 		toYAML(t, inspect):                        relay,
 		"[\n" + inspect + ",\n" + inspect + "]":   relay,
 		inspect[:strings.Index(inspect, `"pid"`)]: relay,

@@ -40,6 +40,10 @@ func namedFirst(signs []sign) []sign {
 func (d *diagnosis) checkUnknown() {
 	var nameless []sign
 	seen := map[string]bool{}
+	// containerd logs an unknown state on its way to giving a container up.
+	for _, s := range d.Signs[evidence.NotLoaded] {
+		seen[evidence.Key(s.ID)] = d.listed[evidence.Key(s.ID)].record == nil
+	}
 	for _, s := range namedFirst(d.Signs[evidence.UnknownState]) {
 		key := evidence.Key(s.ID)
 		// One that is listed as unknown has its finding, and as exited has been stopped since.
