@@ -2,6 +2,7 @@ package doctor
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/crikit/crikit/internal/doctor/evidence"
@@ -37,7 +38,8 @@ func (d *diagnosis) checkClock() {
 			pods = append(pods, label(r))
 		}
 	}
-	for _, s := range d.Signs[evidence.FutureBackOff] {
+	for _, s := range slices.Concat(d.Signs[evidence.FutureBackOff], d.Signs[evidence.RunAgain]) {
+		s.Pod.Fill(d.podOf[evidence.Key(s.Sandbox)])
 		suspect(d.recordOf(s))
 	}
 	repeated := d.repeatedTimes()

@@ -22,11 +22,19 @@ func (c *conflict) has(kind evidence.SignKind) bool {
 	return slices.ContainsFunc(c.signs, func(s sign) bool { return s.Kind == kind })
 }
 
-// heldFor returns for how long the one holder is known to have had the name.
-func (c *conflict) heldFor() (longest time.Duration) {
+// heldFor returns for how long the one holder is known to have had the name, given
+// the last time-out of its creation.
+func (c *conflict) heldFor(timeout sign) (longest time.Duration) {
+	// CRI-O does not name the holder, but knows a stage only for a creation under way.
+	stalls := c.Program == "crio" && timeout.Detail != "" && timeout.Detail != "unknown"
 	for _, s := range c.signs {
-		if s.ID != "" && s.ID == c.ID {
-			longest = max(longest, s.Duration())
+		if s.ID != c.ID || s.ID == "" && !stalls {
+			continue
+		}
+		longest = max(longest, s.Duration())
+		// kubectl get events gives only the last time of each message.
+		if s.Age > 0 && timeout.Block == s.Block {
+			longest = max(longest, timeout.Age-s.Age)
 		}
 	}
 	return longest
@@ -103,8 +111,8 @@ func (d *diagnosis) checkConflicts() {
 		case failed:
 			f.Kind = "teardown-fails"
 			d.explainFailure(f, failure)
-		case underWay && conflict.heldFor() >= hangTime:
-			d.explainHang(f, r, conflict)
+		case underWay && conflict.heldFor(timeout) >= hangTime:
+			d.explainHang(f, r, conflict, conflict.heldFor(timeout))
 		case timedOut && !answered, holder.record != nil && r.State == lifecycle.Created:
 			d.explainSlowCreation(f, r, conflict.Program, timeout.Detail)
 			if searched && r.Stateless {

@@ -81,6 +81,8 @@ func (d *diagnosis) checkCoverage(in *input) {
 	case len(d.Findings) > 0 || len(d.Errors) > 0:
 	case !c.ps && in.psFailed, !c.listed && in.failure != "":
 		open("crictl failed: " + in.failure)
+	case !c.listed && len(d.Undecided) > 0:
+		open("the input holds no output of crictl ps, pods or stats; add crictl ps -a")
 	case !c.listed:
 		open("the input has no sign of a fault, but holds no output of crictl ps, pods or stats; add crictl ps -a")
 	case !c.ps && !c.pods && !c.named:

@@ -19,9 +19,10 @@ type diagnosis struct {
 
 	// These are by evidence.Key of an ID.
 	listed  map[string]listed
-	ready   map[string]bool      // sandboxes that are ready, or have stats in use
-	running map[string][]*record // by sandbox, the containers that may run
-	failure map[string]sign      // what could not be stopped or removed
+	ready   map[string]bool         // sandboxes that are ready, or have stats in use
+	running map[string][]*record    // by sandbox, the containers that may run
+	podOf   map[string]evidence.Pod // by sandbox
+	failure map[string]sign         // what could not be stopped or removed
 
 	byPod     podIndex[listed]    // every record that has a state
 	bySandbox map[string][]listed // those of them whose pod has no name
@@ -56,6 +57,7 @@ func diagnose(in *input) *Report {
 		d.checkPodNames(l)
 	}
 	d.checkConflicts()
+	d.checkTimeouts()
 	d.checkClock()
 	d.checkSigns()
 	d.checkProcesses()
@@ -84,7 +86,7 @@ func rank(l *listing) int {
 
 func (d *diagnosis) index() {
 	d.listed, d.ready, d.running, d.failure = map[string]listed{}, map[string]bool{}, map[string][]*record{}, map[string]sign{}
-	d.bySandbox = map[string][]listed{}
+	d.bySandbox, d.podOf = map[string][]listed{}, map[string]evidence.Pod{}
 	for _, l := range d.Listings {
 		for _, r := range l.Records {
 			if key := evidence.Key(r.ID); d.listed[key].record == nil && !l.Kind.IsStats() {
@@ -101,6 +103,7 @@ func (d *diagnosis) index() {
 			case l.Kind.IsStats():
 			case r.Pod.Name != "":
 				d.byPod.add(r.Pod, listed{r, l})
+				d.podOf[evidence.Key(r.Sandbox)] = r.Pod
 			case r.Sandbox != "":
 				d.bySandbox[r.Sandbox] = append(d.bySandbox[r.Sandbox], listed{r, l})
 			}
@@ -115,6 +118,7 @@ func (d *diagnosis) index() {
 		d.failure[key] = s
 	}
 	delete(d.failure, "")
+	delete(d.podOf, "")
 }
 
 // busy reports whether a sandbox is ready, or something may run in it.

@@ -73,7 +73,7 @@ func TestFindingsAndTheirCommands(t *testing.T) {
 		},
 		"sandboxes alone do not show what drains in them": {capture(t, "same-name-both-running/pods.json"), "5 522a 7e3d", "crictl ps -a -o json"},
 		"attempts that were created and never started":    {input: psJSON("c1 s1 u1 0 EXITED 1", "c2 s1 u1 1 CREATED 2", "c3 s1 u1 2 CREATED 3"), want: "1 c2 c3"},
-		"are over once a later one runs":                  {input: psJSON("c1 s1 u1 0 CREATED 1", "c2 s1 u1 1 CREATED 2", "c3 s1 u1 2 RUNNING 3")},
+		"still show once a later one runs":                {input: psJSON("c1 s1 u1 0 CREATED 1", "c2 s1 u1 1 CREATED 2", "c3 s1 u1 2 RUNNING 3"), want: "1 c1 c2"},
 		"and one is about to start":                       {input: psJSON("c1 s1 u1 0 EXITED 1", "c2 s1 u1 1 CREATED 2")},
 		"one name in two namespaces":                      {input: "c1 i 2 hours ago Running app 0 s1 web a\nc2 i 3 hours ago Running app 0 s2 web b"},
 		"pods without labels":                             {input: "c1 i 2 hours ago Running app 0 s1 unknown unknown\nc2 i 3 hours ago Running app 0 s2 unknown unknown"},

@@ -22,6 +22,9 @@ func (d *diagnosis) checkProcesses() {
 	var unsure []string
 	for _, s := range d.Signs[evidence.ProcessGone] {
 		r := d.recordOf(s)
+		if sole := d.soleSubject(s); sole != nil {
+			r, s.ID = sole, sole.ID
+		}
 		switch {
 		case s.ID == "":
 			unsure = append(unsure, d.stillRunning(s)...)
@@ -43,11 +46,41 @@ func (d *diagnosis) checkProcesses() {
 		switch {
 		case s.ID == "":
 			unstoppable = append(unstoppable, d.stillRunning(s)...)
-		case r.State == lifecycle.Running && d.found[findingKey{runningButGone, r.ID}] == nil:
+		case r.State == lifecycle.Running && !d.isGone(r):
 			unstoppable = append(unstoppable, label(r))
+		default:
+			// The ID may be a sandbox's.
+			for _, inside := range only(d.running[evidence.Key(s.ID)], lifecycle.Running) {
+				if !d.isGone(inside) {
+					unstoppable = append(unstoppable, label(inside))
+				}
+			}
 		}
 	}
 	d.ask("a stop has failed, and the input does not show that %s has exited since"+askKernel, unstoppable)
+}
+
+// soleSubject returns the container that a sign with no ID must be about: a first
+// attempt that is its pod's only candidate. An earlier pod of that name is ruled out
+// by the UID, or by a message that went on for longer than an exit takes.
+func (d *diagnosis) soleSubject(s sign) *record {
+	if s.ID != "" {
+		return nil
+	}
+	var candidates []*record
+	for _, r := range d.byPod.find(s.Pod) {
+		if !r.IsSandbox && cmp.Or(s.Container, r.Name) == r.Name {
+			candidates = append(candidates, r.record)
+		}
+	}
+	candidates = distinct(candidates)
+	if len(candidates) != 1 || candidates[0].Attempt != 0 {
+		return nil
+	}
+	if samePod := s.Pod.UID != "" && candidates[0].Pod.UID != ""; samePod || s.Lasted >= lingerTime {
+		return candidates[0]
+	}
+	return nil
 }
 
 // stillRunning names the containers that a sign with no ID may be about, unless
@@ -80,5 +113,9 @@ func (d *diagnosis) addGone(r *record, runtime, proof string) {
 			"A restart of the runtime makes it read the state again, and leaves containers running.", noun(r), proof),
 	}
 	d.restart(f, runtime)
-	d.add(f, r.ID, r)
+	d.add(f, evidence.Key(r.ID), r)
+}
+
+func (d *diagnosis) isGone(r *record) bool {
+	return d.found[findingKey{runningButGone, evidence.Key(r.ID)}] != nil
 }

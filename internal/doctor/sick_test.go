@@ -22,6 +22,12 @@ func TestProcessThatIsGone(t *testing.T) {
 		"failed to exec in container: failed to load task: no running task found: task $A not found",
 		`msg="Failed to handle backOff event &TaskExit{ContainerID:$A,ID:$A,Pid:7,} for $A" error="context deadline exceeded"`,
 		`msg="failed to handle container TaskExit event container_id:\"$A\" id:\"$A\" pid:7"`,
+		"the container `$A` is not running",
+		execFailed + `OCI runtime exec failed: exec failed: container does not exist" containerID="$A"`,
+		"failed to exec in container: failed to create exec $F: task $A not found",
+		"ExecSync $A 'check' from runtime service failed: cannot exec in a stopped state",
+		`unknown error after kill: runc did not terminate successfully: container "$A" does not exist`,
+		"level=INFO msg=event kind=exit_missed method=StopContainer uid=$F id=$A",
 		"$A    7120    STOPPED",
 		"$A   0   stopped   /run/containerd/io.containerd.runtime.v2.task/k8s.io/$A",
 	} {
@@ -41,7 +47,12 @@ func TestProcessThatIsGone(t *testing.T) {
 	)
 	tryAll(t, map[string]expected{
 		withID:               expect("2 running-but-gone ns/web aaaa", "3060 minutes", "systemctl restart crio"),
-		noID + listedRunning: expect("", "container app $a in pod ns/web", "-kernel"),
+		noID + listedRunning: expect("2 running-but-gone ns/web aaaa", "systemctl restart containerd"),
+		probe + "container is not created or running" + listedRunning: expect("2 running-but-gone ns/web aaaa", "systemctl restart crio"),
+		// These may be about an earlier attempt, or an earlier pod of that name.
+		noID + listedExited: expect("", "container app $b in pod ns/web", "-kernel"),
+		strings.Replace(noID, " (x310 over 2d3h)", "", 1) + listedRunning:                             expect("", "container app $a in pod ns/web", "-kernel"),
+		"ctr: process already finished: not found" + listedRunning:                                    expect("", "missed the exit of a container"),
 		"FATA[0000] execing command in container: cannot exec in a stopped container" + listedRunning: expect("", "missed the exit of a container"),
 	})
 	read(t, expand(withBoth+listedExited)).want(t, "")
@@ -53,6 +64,13 @@ func TestContainerThatCannotBeStopped(t *testing.T) {
 		`"StopContainer from runtime service failed" err="rpc error: code = DeadlineExceeded" containerID="$A"`,
 		`an error occurs during waiting for container "$A" to be killed: context deadline exceeded`,
 		`msg="Detected process (7) blocked in uninterruptible sleep for more than 10 seconds for container $A"`,
+		`StopContainer "$A" from runtime service failed: rpc error: code = DeadlineExceeded`,
+		`"Kill container failed" err="context canceled" pod="ns/web" containerID={"Type":"cri-o","ID":"$A"}`,
+		`"Container termination failed with gracePeriod" err="EOF" containerID="containerd://$A"`,
+		`msg="StopPodSandbox for \"$E\" failed" error="failed to stop container: ttrpc: closed"`,
+		`failed to kill container "$A": ttrpc: closed`,
+		`failed to get container 'stopped' status $A: context canceled`,
+		`1m Warning FailedKillPod pod/web error killing pod: KillPodSandboxError: "rpc error: code = DeadlineExceeded"`,
 		`1m Warning FailedKillPod pod/web error killing pod: failed to "KillContainer" for "app" with KillContainerError: "context deadline exceeded"`,
 	} {
 		tryAll(t, map[string]expected{line + listedRunning: expect("", "container app $a in pod ns/web", "-kernel")})
@@ -77,10 +95,20 @@ func TestWordingsOfATimeOut(t *testing.T) {
 	}
 }
 
+func TestTimeOutWithNoConflict(t *testing.T) {
+	const timedOut = "4m Warning Failed pod/web Error: context deadline exceeded"
+	tryAll(t, map[string]expected{timedOut + "\n$c i 2 hours ago Running db 0 $d db ns": expect("", "creation for pod web has timed out")})
+	read(t, expand(timedOut+listedRunning)).want(t, "")
+}
+
 func TestCreationThatHangs(t *testing.T) {
 	const timedOut = "Warning Failed 70m kubelet Error: context deadline exceeded\n"
 	logged := func(clock, holder string) string {
 		return "E0304 " + clock + `.000000 7 log.go:32] "failed" err="` + strings.Replace(reserved, "$A", holder, 1) + "\"\n"
+	}
+	stalled := func(stage string) string {
+		const form = `time="2026-03-04 %s.1Z" msg="Creation of container k8s_app_web_ns_u1_2 not yet finished. Currently at stage %s."` + "\n"
+		return fmt.Sprintf(form, "09:00:00", stage) + fmt.Sprintf(form, "10:00:00", stage)
 	}
 	hang := expect("1 slow-creation ns/web aaaa", "60 minutes", "systemctl restart containerd", "!runtimeRequestTimeout")
 	slow := expect("1 slow-creation ns/web aaaa", "runtimeRequestTimeout", "!systemctl restart")
@@ -89,6 +117,12 @@ func TestCreationThatHangs(t *testing.T) {
 		timedOut + "Warning Failed 10m (x90 over 70m) kubelet Error: " + reserved:                                 hang,
 		timedOut + "Warning Failed 65m (x20 over 70m) kubelet Error: " + reserved:                                 slow,
 		timedOut + "Warning Failed 10m (x90 over 70m) kubelet (combined from similar events): Error: " + reserved: slow,
+
+		timedOut + "Warning Failed <invalid> (x90 over 60m) kubelet Error: " + reserved:                              hang,
+		"70m Warning Failed pod/web Error: context deadline exceeded\n10m Warning Failed pod/web Error: " + reserved: hang,
+		"12m Warning Failed pod/web Error: context deadline exceeded\n10m Warning Failed pod/web Error: " + reserved: slow,
+		stalled("container creating"): expect("1 slow-creation ns/web", "60 minutes", "systemctl restart crio"),
+		stalled("unknown"):            expect("1 slow-creation ns/web", "!systemctl restart"),
 
 		timedOut + anHour: hang,
 		anHour + "$c i 2 hours ago Running db 0 $d db ns":              hang,
@@ -103,6 +137,8 @@ func TestAdviceFitsTheNode(t *testing.T) {
 	tryAll(t, map[string]expected{
 		"$ sudo k3s crictl ps -a" + gone:                                                                   expect("2 running-but-gone ns/web aaaa", "k3s or k3s-agent", "!systemctl"),
 		"node-1 Ready v1.31.4+rke2r1\n/run/k3s/containerd" + gone:                                          expect("2 running-but-gone ns/web aaaa", "rke2-server", "!systemctl"),
+		"Mar 03 08:14:25 edge k0s[912]: started" + gone:                                                    expect("2 running-but-gone ns/web aaaa", "k0sworker", "!systemctl"),
+		"$ microk8s ctr tasks ls" + gone:                                                                   expect("2 running-but-gone ns/web aaaa", "daemon-containerd", "!systemctl"),
 		"image rancher/klipper-helm, for k3s" + gone:                                                       expect("2 running-but-gone ns/web aaaa", "systemctl restart containerd"),
 		"Mar 03 08:14:25 edge k3s[912]: " + reserved + strings.Replace(listedRunning, "app 0", "app 2", 1): expect("1 holder-listed ns/web aaaa", "k3s-agent", "!systemctl"),
 	})
@@ -119,17 +155,26 @@ func TestFailuresOfAPodsCgroup(t *testing.T) {
 		start + "The maximum number of pending replies per connection has been reached": "dbus-unavailable ns/web",
 		start + "Unit kubepods-burstable.slice not found.":                              "slice-missing ns/web",
 		start + "EOF": "cgroup-failed ns/web",
-		sync + "mkdir /sys/fs/cgroup/memory/kubepods/burstable/pod1: cannot allocate memory":        "cgroup-failed ns/web",
-		sync + "\n  Timeout waiting for systemd to create kubepods-burstable-pod1.slice":            "slice-timeout",
-		"runc create failed: Timeout waiting for systemd to create cri-containerd-$A.scope":         "slice-timeout",
-		"runc create failed: error creating systemd unit `crio-$A.scope`: got `failed`":             "cgroup-failed",
-		"cgroup manager.Set failed: Unit kubepods-pod1.slice is masked.":                            "cgroup-failed",
-		"Timed out while waiting for systemd to remove kubepods-pod1.slice":                         "slice-timeout",
-		`error validating root container [kubepods] : cgroup [\"kubepods\"] has some missing paths`: "root-cgroup-missing",
+		sync + "mkdir /sys/fs/cgroup/memory/kubepods/burstable/pod1: cannot allocate memory":                  "cgroup-failed ns/web",
+		sync + "\n  Timeout waiting for systemd to create kubepods-burstable-pod1.slice":                      "slice-timeout",
+		"runc create failed: Timeout waiting for systemd to create cri-containerd-$A.scope":                   "slice-timeout",
+		"runc create failed: error creating systemd unit `crio-$A.scope`: got `failed`":                       "cgroup-failed",
+		`"Failed to update QoS cgroup configuration" err="EOF"`:                                               "cgroup-failed",
+		"failed to initialize top level QOS containers: EOF":                                                  "cgroup-failed",
+		`"Failed to start ContainerManager" err="Unit type slice does not support transient units."`:          "cgroup-failed",
+		`"Failed to start ContainerManager" err="cgroup [\"kubepods\"] has some missing controllers: cpuset"`: "root-cgroup-missing",
+		"RunPodSandbox failed: unable to apply cgroup configuration: Transaction is destructive":              "cgroup-failed",
+		"RunPodSandbox failed: applying cgroup configuration for process caused: Connection timed out":        "cgroup-failed",
+		"RunPodSandbox failed: expected cgroupsPath to be of format":                                          "cgroup-failed",
+		"Error: container create failed: sd-bus call: Connection timed out":                                   "cgroup-failed",
+		"cgroup manager.Set failed: Unit kubepods-pod1.slice is masked.":                                      "cgroup-failed",
+		"Timed out while waiting for systemd to remove kubepods-pod1.slice":                                   "slice-timeout",
+		`error validating root container [kubepods] : cgroup [\"kubepods\"] has some missing paths`:           "root-cgroup-missing",
 	} {
 		tryAll(t, map[string]expected{line + listedRunning: expect("4 " + want)})
 	}
 	read(t, expand("dockerd[7]: Timeout waiting for systemd to create docker-$A.scope"+listedRunning)).want(t, "")
+	read(t, expand("dockerd[7]: runc create failed: unable to apply cgroup configuration: EOF"+listedRunning)).want(t, "")
 }
 
 func TestContainerdsLogAsJSON(t *testing.T) {
@@ -171,4 +216,24 @@ func TestAttemptThatRanAcrossAClockStep(t *testing.T) {
 		fmt.Sprintf(form, "Waiting", "Sat, 26 Dec 2026 10:47:31"): expect(""),
 		fmt.Sprintf(form, "Waiting", "Thu, 01 Jan 1970 01:00:00"): expect(""),
 	})
+}
+
+func TestAttemptThatRunsAgain(t *testing.T) {
+	const exited = "$a i 2 hours ago Exited app 0 $e web ns\n"
+	again := expect("", "the clock has stepped back", "pod ns/web")
+	for _, metadata := range []string{"&ContainerMetadata{Name:app,Attempt:%d,}", `name:\"app\"  attempt:%d`} {
+		created := func(attempt int, id string) string {
+			return fmt.Sprintf(`msg="CreateContainer within sandbox \"$E\" for `+metadata+` returns container id \"%s\""`+"\n", attempt, id)
+		}
+		tryAll(t, map[string]expected{created(1, "$B") + created(1, "$C") + created(1, "$D") + exited: again})
+		read(t, expand(created(1, "$B")+created(2, "$C")+created(3, "$D")+exited)).want(t, "")
+		read(t, expand(strings.Repeat(created(1, "$B"), 3)+exited)).want(t, "")
+	}
+
+	const described = "Name: web\nNamespace: ns\n  Restart Count: %d\nNormal Started 8s (x9 over 2m) kubelet Started container app\n"
+	tryAll(t, map[string]expected{
+		fmt.Sprintf(described, 0) + exited:         again,
+		"web 0/1 Completed 0 <invalid>\n" + exited: expect("", "the clock has stepped back", "pod web"),
+	})
+	read(t, expand(fmt.Sprintf(described, 7)+exited)).want(t, "")
 }

@@ -69,19 +69,38 @@ func (t *timeouts) of(c *conflict) (timeout sign, found bool) {
 	return timeout, found
 }
 
-// checkPile reports a sorted history whose latest attempts were created and
+// checkTimeouts asks about the creations that timed out with no name conflict after
+// them. containerd abandons such a creation, so the next can time out in the same way.
+func (d *diagnosis) checkTimeouts() {
+	var pods []string
+	for _, s := range d.Signs[evidence.TimedOut] {
+		s.Pod.Fill(d.podOf[evidence.Key(s.Sandbox)])
+		records := d.byPod.find(s.Pod)
+		succeeded := slices.ContainsFunc(records, func(r listed) bool {
+			return s.IsSandbox || !r.IsSandbox && r.State != lifecycle.Created && cmp.Or(s.Container, r.Name) == r.Name
+		})
+		podIsGone := !s.IsSandbox && d.coverage.pods && len(records) == 0
+		if s.Pod.Name != "" && !succeeded && !podIsGone && len(d.byFinding.find(s.Pod)) == 0 {
+			pods = append(pods, label(&record{Pod: s.Pod}))
+		}
+	}
+	d.ask("a creation for %s has timed out, and the input does not show that one has succeeded since; "+
+		"if the pod still waits, add the runtime's log, crictl ps -a and crictl pods", pods)
+}
+
+// checkPile reports a sorted history with several attempts that were created and
 // never started. The kubelet abandons a container whose creation it gave up on.
 func (d *diagnosis) checkPile(h []*record) {
-	started := slices.IndexFunc(h, func(r *record) bool { return r.State != lifecycle.Created })
-	if started >= 0 {
-		h = h[:started]
-	}
-	if len(h) < 2 {
+	pile := only(h, lifecycle.Created)
+	if len(pile) < 2 {
 		return
 	}
-	f := &Finding{Fault: 1, Problem: fmt.Sprintf("%d attempts in a row were created, and none was started.", len(h))}
-	d.explainSlowCreation(f, h[0], "", "")
-	d.add(f, h[0].ID, h...)
+	f := &Finding{Fault: 1, Problem: fmt.Sprintf("%d attempts were created and never started.", len(pile))}
+	if h[0].State == lifecycle.Running {
+		f.Problem += " A later one runs, so this is over for now."
+	}
+	d.explainSlowCreation(f, pile[0], "", "")
+	d.add(f, pile[0].ID, pile...)
 }
 
 func (d *diagnosis) explainSlowCreation(f *Finding, r *record, runtime, stage string) {
@@ -99,9 +118,9 @@ func (d *diagnosis) explainSlowCreation(f *Finding, r *record, runtime, stage st
 	}
 }
 
-func (d *diagnosis) explainHang(f *Finding, r *record, c *conflict) {
-	f.Kind, f.Check = slowCreation, d.runtimeLog(c.Program, r.ID)
+func (d *diagnosis) explainHang(f *Finding, r *record, c *conflict, held time.Duration) {
+	f.Kind, f.Check = slowCreation, d.runtimeLog(c.Program, cmp.Or(r.ID, r.Pod.Name))
 	f.Problem += fmt.Sprintf(" One creation has had it for %.0f minutes, so that creation hangs, and no longer wait would help. "+
-		"The runtime's log may say on what. A restart of the runtime frees the name, and leaves containers running.", c.heldFor().Minutes())
+		"The runtime's log may say on what. A restart of the runtime frees the name, and leaves containers running.", held.Minutes())
 	d.restart(f, c.Program)
 }

@@ -83,7 +83,7 @@ func (s *Set) AddSign(sign Sign) {
 	}
 	sign = sign.detached()
 	key := sign
-	key.First, key.Last, key.Lasted = time.Time{}, time.Time{}, 0
+	key.First, key.Last, key.Lasted, key.Age = time.Time{}, time.Time{}, 0, 0
 	if sign.Kind == NameConflict && sign.Pod.UID != "" {
 		key.Attempt, key.ID = 0, ""
 	}

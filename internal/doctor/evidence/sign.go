@@ -15,7 +15,8 @@ const (
 	HolderReturned                    // CRI-O answered a creation with the holder, ID, whose state is Detail
 	DuplicateRecords                  // containerd exits, since ID and another record have one name
 	SpannedClockStep                  // ID, the last attempt of a waiting container, finished before it started
-	FutureBackOff                     // a pod in back-off has a time in the future
+	FutureBackOff                     // a pod that does not run has a time in the future
+	RunAgain                          // a container was started several times as one attempt
 	UnknownState                      // ID is in unknown state
 	NotLoaded                         // containerd started without ID
 	ProcessGone                       // ID, or a container of the pod, has no process
@@ -60,9 +61,9 @@ type Sign struct {
 	// names no pod is about the same pod as the rest of its list.
 	Block int
 	// First and Last are when a name conflict was logged. Lasted is for how long an
-	// event says that its message has been repeated.
+	// event says that its message has been repeated, and Age how long ago it last was.
 	First, Last time.Time
-	Lasted      time.Duration
+	Lasted, Age time.Duration
 }
 
 // Duration returns for how long the sign is known to have held.
@@ -77,6 +78,9 @@ func (s *Sign) extend(again Sign) {
 		s.Last = again.Last
 	}
 	s.Lasted = max(s.Lasted, again.Lasted)
+	if s.Age == 0 || again.Age != 0 && again.Age < s.Age {
+		s.Age = again.Age
+	}
 }
 
 // detached returns s with strings of its own, so that it keeps no line alive.

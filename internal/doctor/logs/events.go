@@ -33,6 +33,8 @@ type podEvents struct {
 	// The ages of the latest pull, start and stop request.
 	pull, start, kill age
 	container         string // which started last
+	// The most attempts that one container has had, and the most Started events.
+	attempts, starts int
 }
 
 // age is how long ago an event was last seen. kubectl rounds it down to a
@@ -115,10 +117,26 @@ func (r *Reader) startEvent(entry string, f *facts) {
 	if latest := p.start.update(entry); latest {
 		p.container = evidence.Detach(f.container)
 	}
+	if m := eventRepeat.FindStringSubmatch(entry); m != nil {
+		p.starts = max(p.starts, number(m[2]))
+	}
 }
 
-// judgeEvents reports a pod that was told to stop as it started, and has not.
+func (r *Reader) restartCount(entry string, f *facts) {
+	p := r.events(entry, f)
+	p.attempts = max(p.attempts, number(f.detail)+1)
+}
+
 func (r *Reader) judgeEvents(p *podEvents) {
+	// A status can lag its events by one start.
+	if p.attempts > 0 && p.starts > p.attempts+1 {
+		r.set.AddSign(evidence.Sign{Kind: evidence.RunAgain, Pod: p.pod, Attempt: evidence.NoAttempt})
+	}
+	r.judgeStop(p)
+}
+
+// judgeStop reports a pod that was told to stop as it started, and has not.
+func (r *Reader) judgeStop(p *podEvents) {
 	signalledEarly := p.start.precision > 0 && p.kill.precision > 0 && (p.start.ago-p.kill.ago).Abs() <= lag
 	// Something else, such as a finalizer, holds a pod that has no process left.
 	pastGrace := p.grace > 0 && p.kill.ago > p.grace+time.Minute
@@ -143,7 +161,7 @@ func (r *Reader) judgeEvents(p *podEvents) {
 
 var (
 	eventAge    = regexp.MustCompile(`(?:^|\s)((?:\d{1,4}[hms]){1,2})\s`)
-	eventRepeat = regexp.MustCompile(`(\w+) \(x\d+ over (\w+)\)`)
+	eventRepeat = regexp.MustCompile(`(\S+) \(x(\d+) over (\S+)\)`)
 )
 
 // ageOf returns when an event was last seen, which is the first age in its row.
@@ -165,14 +183,25 @@ func ageOf(entry string) age {
 
 // repeatedFor returns for how long an event has had the very same message.
 func repeatedFor(entry string) time.Duration {
-	if !strings.Contains(entry, " over ") || strings.Contains(entry, "combined from similar events") {
+	if !strings.Contains(entry, " over ") || isCombined(entry) {
 		return 0
 	}
 	m := eventRepeat.FindStringSubmatch(entry)
 	if m == nil {
 		return 0
 	}
-	return parseAge(m[2]) - parseAge(m[1])
+	return parseAge(m[3]) - parseAge(m[1])
+}
+
+// isCombined reports whether an event stands for several different messages.
+func isCombined(entry string) bool { return strings.Contains(entry, "combined from similar events") }
+
+// ageOfEvent returns how long ago an entry was last seen, or zero if it is no warning event.
+func ageOfEvent(entry string) time.Duration {
+	if !strings.Contains(entry, "Warning ") {
+		return 0
+	}
+	return ageOf(entry).ago
 }
 
 // parseAge reads an age of kubectl's, such as 2d3h. It returns zero for other text.

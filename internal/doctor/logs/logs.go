@@ -30,6 +30,7 @@ type Reader struct {
 	deletions recent[deletion]  // by namespace and pod name
 	runs      recent[run]       // by the container's ID
 	pods      recent[podEvents] // by pod name
+	creations recent[creations] // by sandbox and container name
 }
 
 // NewReader returns a reader that adds to a set.
@@ -154,6 +155,9 @@ func (r *Reader) add(s signature, entry string, f *facts) {
 		sign.ID, sign.Sandbox = f.holder, f.sandbox
 		sign.First, sign.Lasted = timeOf(entry), repeatedFor(entry)
 		sign.Last = sign.First
+		if !isCombined(entry) {
+			sign.Age = ageOfEvent(entry)
+		}
 		named := readName(entry, &sign)
 		if r.folded != nil && sign.ID != "" && (!named || sign.Pod == r.folded.Pod) && !isLogged(entry) {
 			r.folded.ID = sign.ID
@@ -164,7 +168,7 @@ func (r *Reader) add(s signature, entry string, f *facts) {
 		}
 	case evidence.TimedOut:
 		readName(entry, &sign)
-		sign.ID, sign.Sandbox, sign.Attempt = "", f.sandbox, evidence.NoAttempt
+		sign.ID, sign.Sandbox, sign.Attempt, sign.Age = "", f.sandbox, evidence.NoAttempt, ageOfEvent(entry)
 	case evidence.ProcessGone:
 		sign.Lasted = repeatedFor(entry)
 	case evidence.TeardownFailed, evidence.StopFailed, evidence.RemoveFailed:

@@ -37,7 +37,9 @@ func match(words, expression string) pattern {
 	return pattern{words, regexp.MustCompile(shorthand.Replace(expression))}
 }
 
-func after(words, expression string) pattern { return match(words, regexp.QuoteMeta(words)+expression) }
+func after(words, expression string) pattern {
+	return pattern{words, regexp.MustCompile(regexp.QuoteMeta(words) + shorthand.Replace(expression))}
+}
 
 var shorthand = strings.NewReplacer(">ID)", ">[0-9a-f]{12,})", "Q", `"*`)
 

@@ -44,7 +44,7 @@ var signatures = []signature{
 	{kind: evidence.TimedOut, pattern: match("context canceled", creation), when: withStage},
 	{kind: evidence.TimedOut, pattern: match("code = DeadlineExceeded", creation), when: withStage},
 	// kubectl get pods and describe pod, in which a time in the future is invalid
-	{kind: evidence.FutureBackOff, pattern: match("<invalid>", `(?P<pod>[a-z0-9.-]+)\s+\d+/\d+\s+(Init:)?CrashLoopBackOff|Warning\s+BackOff\s.*Back-off restarting`)},
+	{kind: evidence.FutureBackOff, pattern: match("<invalid>", `(?P<pod>[a-z0-9.-]+)\s+\d+/\d+\s+(Init:)?(CrashLoopBackOff|Completed|Error)|Warning\s+BackOff\s.*Back-off restarting`)},
 	// containerd: internal/cri/server/sandbox_stop.go. CRI-O: server/sandbox_network.go.
 	{kind: evidence.TeardownFailed, pattern: after("to destroy network for ", `(sandbox Q|pod sandbox [\w.-]*\()(?P<id>ID)(.*?plugin type=Q(?P<detail>[\w.-]+))?`), unless: "and ignoring"},
 	// crictl; containerd: internal/cri/instrument; cri-client: remote_runtime.go
@@ -54,8 +54,13 @@ var signatures = []signature{
 	{kind: evidence.StopFailed, pattern: after("waiting for container ", `Q(?P<id>ID)Q to be killed`)},
 	{kind: evidence.StopFailed, pattern: after("Killing container ", `(?P<id>ID) failed`)},
 	{kind: evidence.StopFailed, pattern: match("uninterruptible sleep", `for container (?P<id>ID)`)},
-	// The kubelet's event FailedKillPod: container/sync_result.go
+	{kind: evidence.StopFailed, pattern: after("failed to kill container ", `Q(?P<id>ID)`)},
+	{kind: evidence.StopFailed, pattern: after("'stopped' status ", `(?P<id>ID)`)},
+	// The kubelet: kuberuntime_container.go, and for its event FailedKillPod container/sync_result.go
+	{kind: evidence.StopFailed, pattern: match("Container termination failed", ``), unless: "NotFound"},
+	{kind: evidence.StopFailed, pattern: match("Kill container failed", ``), unless: "NotFound"},
 	{kind: evidence.StopFailed, pattern: match("KillContainerError", `failed to QKillContainerQ for Q`+containerName), unless: "NotFound"},
+	{kind: evidence.StopFailed, pattern: after("KillPodSandboxError: ", `Qrpc error: code = DeadlineExceeded`), unless: "destroy network"},
 	{kind: evidence.RemoveFailed, pattern: after("removing ", `(the )?(container|pod sandbox) Q(?P<id>ID)Q( failed|:)`), unless: "NotFound"},
 	{kind: evidence.RemoveFailed, pattern: match(" failed", `Remove(Container|PodSandbox) `+callFailed), unless: "NotFound"},
 
@@ -75,11 +80,21 @@ var signatures = []signature{
 	{kind: evidence.ProcessGone, program: "crio", pattern: after("checking if PID of ", `(?P<id>ID) is running failed`)},
 	{kind: evidence.ProcessGone, program: "crio", pattern: after("Failed to find process for container ", `(?P<id>ID)`)},
 	{kind: evidence.ProcessGone, program: "crio", pattern: match("container process not found", ``)},
-	// runc: exec.go. containerd: cmd/containerd-shim-runc-v2/process, client/container.go,
-	// internal/cri/server/events.go
-	{kind: evidence.ProcessGone, pattern: after("cannot exec ", `(in a (stopped|deleted) (container|state)|a container that has (run and )?stopped)`)},
+	{kind: evidence.ProcessGone, program: "crio", pattern: match("container is not created or running", ``)},
+	// crun: src/libcrun/container.c
+	{kind: evidence.ProcessGone, pattern: match(" is not running", `the container .(?P<id>ID). is not running`)},
+	// containerd: cmd/containerd-shim-runc-v2/process, client/container.go,
+	// internal/cri/server/events.go, in part around runc's words
+	{kind: evidence.ProcessGone, program: "containerd", pattern: after("OCI runtime ", `(exec|pause) failed: (exec failed: )?`+noSuchProcess)},
+	{kind: evidence.ProcessGone, program: "containerd", pattern: after("error after kill: ", `.*`+noSuchProcess)},
+	{kind: evidence.ProcessGone, program: "containerd", pattern: match("cannot exec ", `failed to (exec in container|start exec|create exec).*`+cannotExec)},
+	{kind: evidence.ProcessGone, program: "containerd", pattern: match("ctr: process already finished", ``)},
+	{kind: evidence.ProcessGone, program: "containerd", pattern: after("failed to exec in container: ", `.*task (?P<id>ID) not found`)},
+	{kind: evidence.ProcessGone, pattern: match("cannot exec ", cannotExec)},
 	{kind: evidence.ProcessGone, program: "containerd", pattern: after("failed to load task: no running task found", `(: task (?P<id>ID))?`)},
 	{kind: evidence.ProcessGone, program: "containerd", pattern: match("ailed to handle ", `TaskExit.*?(ContainerID|container_id):Q(?P<id>ID)`)},
+	// crikit's own event
+	{kind: evidence.ProcessGone, pattern: after("exit_missed ", `.*\bid=(?P<id>ID)`)},
 	// ctr tasks ls, and runc list
 	{kind: evidence.ProcessGone, program: "containerd", pattern: match("STOPPED", `(?P<id>ID)\s+\d+\s+STOPPED`)},
 	{kind: evidence.ProcessGone, pattern: match(" stopped ", `(?P<id>ID)\s+0\s+stopped\s+/`)},
@@ -90,8 +105,9 @@ var signatures = []signature{
 	{kind: evidence.SliceMissing, pattern: match(".slice not found", `Unit (?P<detail>[\w.-]*kube[\w.-]*\.slice) not found`)},
 	// opencontainers/cgroups: systemd/common.go
 	{kind: evidence.SliceTimedOut, pattern: after("waiting for systemd to ", `(create|remove) `+podUnit)},
-	// The kubelet: cm/qos_container_manager_linux.go
-	{kind: evidence.RootCgroupMissing, pattern: after("root container ", `\S*kubepods\S* (doesn't exist|: .*has some missing)`)},
+	// The kubelet: cm/qos_container_manager_linux.go, cgroup_v{1,2}_manager_linux.go
+	{kind: evidence.RootCgroupMissing, pattern: after("root container ", `\S*kubepods\S* doesn't exist`)},
+	{kind: evidence.RootCgroupMissing, pattern: match(" has some missing ", `cgroup \[QkubepodsQ\] has some missing`)},
 	// godbus: conn.go. Many programs use it, so the entry must show whose it is.
 	{kind: evidence.BusClosed, program: "crio", pattern: match(busClosed, `crio\[\d+\]|crio-conmon|conmon to systemd`)},
 	{kind: evidence.BusClosed, program: "kubelet", pattern: match(busClosed, `kubepods|kubelet|hyperkube|pod_workers|ContainerManager`)},
@@ -110,7 +126,13 @@ var signatures = []signature{
 	{kind: evidence.CgroupFailed, pattern: after("cgroup manager.Set failed", ``)},
 	{kind: evidence.CgroupFailed, pattern: after("unable to start unit ", `Q`+podUnit)},
 	{kind: evidence.CgroupFailed, pattern: after("error creating systemd unit ", `.`+podUnit)},
-	{kind: evidence.CgroupFailed, pattern: match("sd-bus call: ", podCgroup+`|CreateContainer|Container creation error`)},
+	{kind: evidence.CgroupFailed, pattern: after("Failed to update QoS cgroup", ``)},
+	{kind: evidence.CgroupFailed, pattern: after("Failed to start ContainerManager", `.*([Cc]group|slice|systemd)`)},
+	// crun: src/libcrun/cgroup-systemd.c. runc: libcontainer/process_linux.go, specconv
+	{kind: evidence.CgroupFailed, pattern: match("sd-bus call: ", podsContainer)},
+	{kind: evidence.CgroupFailed, pattern: match("unable to apply cgroup configuration", podsContainer)},
+	{kind: evidence.CgroupFailed, pattern: match("applying cgroup configuration", podsContainer)},
+	{kind: evidence.CgroupFailed, pattern: match("expected cgroupsPath to be of format", podsContainer)},
 
 	// Fault 5. client_golang: prometheus/registry.go
 	{kind: evidence.SeriesRepeated, pattern: match("was collected before", `collected metric Q(?P<metric>\w+)`), when: isNodeMetric},
@@ -122,7 +144,10 @@ const (
 	streamReset = "stream terminated by RST_STREAM with error code: CANCEL"
 	failedEvent = `\bError: (rpc error: code = \w+ desc = )?(operation timeout: |failed to (?P<detail>create containerd container): )?`
 	creation    = `CreateContainer|(?P<noun>(Create|Run)PodSandbox|[Cc]reate pod sandbox)`
-	callFailed  = `(for Q(?P<id>ID)Q failed|from runtime service failed.*(container|podSandbox)IDQ[=:]Q(?P<id>ID))`
+	callFailed  = `(for Q(?P<id>ID)Q failed|from runtime service failed.*(container|podSandbox)IDQ[=:]Q(?P<id>ID)|Q(?P<id>ID)Q from runtime service failed)`
+
+	cannotExec    = `cannot exec (in a (stopped|deleted) (container|state)|a container that has (run and )?stopped)`
+	noSuchProcess = `container (Q(?P<id>ID)Q )?(does not exist|not running)`
 
 	// podUnit is the slice of a pod or a QoS class, or the scope of a container.
 	podUnit   = `(?P<detail>([\w.-]*kube|cri-containerd-|crio-)[\w.-]*\.(slice|scope))`
@@ -130,6 +155,8 @@ const (
 	// podCgroup shows that a pod's cgroup is at stake. A kubelet on a node with no
 	// D-Bus also complains of it, harmlessly, for its shutdown manager.
 	podCgroup = `kubepods|ContainerManager|crio-conmon|conmon to systemd|FailedCreatePod|CreatePodSandbox|CreateContainerError`
+	// podsContainer shows that runc or crun was at work for a pod, and not for Docker or Podman.
+	podsContainer = podCgroup + `|kubelet|cri-containerd|crio|RunPodSandbox|(Create|Start|Run)Container|Container creation error|container create failed`
 )
 
 var (
@@ -142,7 +169,8 @@ var (
 )
 
 // steps are the messages of a healthy node from which fault 3, the pod that
-// waits out its grace period, is put together. See timeline.go and events.go.
+// waits out its grace period, is put together, and a finished pod that runs again.
+// See timeline.go and events.go.
 var steps = []step{
 	// The kubelet at -v=2 or 3: kubelet.go, kuberuntime_container.go and client-go's
 	// event.go. The second forms are before 1.21.
@@ -158,6 +186,7 @@ var steps = []step{
 	{after("Stopping container: ", `(?P<id>ID) \(timeout: (?P<grace>\d+)s\)`), (*Reader).signalled},
 	{after("Stopped container ", `(?P<id>ID)`), (*Reader).stopped},
 	// containerd: internal/cri/instrument
+	{match(" returns container id ", `within sandbox Q(?P<sandbox>ID)Q for .*?[Nn]ame:Q`+containerName+`Q[, ]+[Aa]ttempt:(?P<detail>\d+).* id Q(?P<id>ID)`), (*Reader).created},
 	{after("StartContainer for ", `Q(?P<id>ID)Q returns successfully`), (*Reader).started},
 	{match(" with timeout ", `StopContainer for Q(?P<id>ID)Q with timeout (?P<grace>\d+)`), (*Reader).signalled},
 	{after("StopContainer for ", `Q(?P<id>ID)Q returns successfully`), (*Reader).stopped},
@@ -171,6 +200,7 @@ var steps = []step{
 	{after("Container ID:", `\s+[\w-]+://(?P<id>ID)`), (*Reader).containerID},
 	{after("Started:", describedTime), (*Reader).startTime},
 	{after("Finished:", describedTime), (*Reader).finishTime},
+	{after("Restart Count:", `\s+(?P<detail>\d+)`), (*Reader).restartCount},
 	{match("Events:", `(^|\s)Events:`), (*Reader).eventsBegin},
 	{after("Successfully assigned ", namespacedName+` to`), (*Reader).assigned},
 	// The kubelet's events: kuberuntime_container.go
@@ -193,10 +223,11 @@ var subjects = []pattern{
 	after("containerName", `Q[=:]"`+containerName),
 	after("ontainers{", containerName),
 	after("ContainerMetadata{Name:", containerName),
+	after(`" for name:"`, containerName),
 	match(" start failed in pod", `container `+containerName+` start failed in pod`),
-	after("containerID", `Q[=:]Q([\w-]+://)?(?P<id>ID)`),
+	after("containerID", `Q[=:]Q([\w-]+://|\{QTypeQ:Q[\w-]+Q[, ]QIDQ:Q)?(?P<id>ID)`),
 	after(`container "`, `(?P<id>ID)`),
-	after("ExecSync for ", `Q(?P<id>ID)`),
+	after("ExecSync ", `(for )?Q(?P<id>ID)`),
 	after("gracePeriod", `Q[=:](?P<grace>\d+)`),
 	after("podSandboxID", `Q[=:]Q(?P<sandbox>ID)`),
 	after(`in sandbox "`, `(?P<sandbox>ID)`),

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -63,6 +64,29 @@ func (r *Reader) deleted(entry string, _ *facts) {
 // replaced ends a deletion, since the next pod of that name is another.
 func (r *Reader) replaced(entry string, _ *facts) {
 	r.eachPod(entry, func(d *deletion) { *d = deletion{} })
+}
+
+// creations is the containers that were created, one after another, as one attempt.
+type creations struct {
+	attempt int
+	ids     []string
+}
+
+// created reports an attempt that is created for the third time. The kubelet
+// counts up unless it has removed the container and takes an older one for the latest.
+func (r *Reader) created(_ string, f *facts) {
+	const often = 3
+	c := r.creations.get(evidence.Key(f.sandbox) + "/" + f.container)
+	if attempt := number(f.detail); attempt != c.attempt {
+		*c = creations{attempt: attempt}
+	}
+	if len(c.ids) == often || slices.Contains(c.ids, f.id) {
+		return
+	}
+	c.ids = append(c.ids, evidence.Detach(f.id))
+	if len(c.ids) == often {
+		r.set.AddSign(evidence.Sign{Kind: evidence.RunAgain, Container: f.container, ID: f.id, Sandbox: f.sandbox, Attempt: c.attempt})
+	}
 }
 
 func (r *Reader) started(entry string, f *facts) { keepFirst(&r.run(f).started, timeOf(entry)) }
@@ -144,10 +168,12 @@ func keepFirst(first *time.Time, t time.Time) {
 	}
 }
 
-func seconds(digits string) time.Duration {
-	n, _ := strconv.ParseUint(digits, 10, 31) // zero if absent, the maximum if too large
-	return time.Duration(n) * time.Second
+func number(digits string) int {
+	n, _ := strconv.ParseUint(digits, 10, 30) // zero if absent, the maximum if too large
+	return int(n)
 }
+
+func seconds(digits string) time.Duration { return time.Duration(number(digits)) * time.Second }
 
 func inSeconds(d time.Duration) string {
 	if d < time.Second {
