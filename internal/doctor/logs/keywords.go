@@ -3,10 +3,14 @@ package logs
 import (
 	"slices"
 	"strings"
+
+	"github.com/crikit/crikit/internal/doctor/evidence"
 )
 
-// Keywords returns the words of which a line needs one to be a sign or a step.
-func Keywords() (words []string) {
+// Keywords returns the words of which a line needs one to be a sign, a step or
+// the mark of a distribution.
+func Keywords() []string {
+	words := evidence.DistributionMarks()
 	for _, s := range signatures {
 		words = append(words, s.words)
 	}

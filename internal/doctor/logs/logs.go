@@ -20,7 +20,8 @@ import (
 type Reader struct {
 	set                *evidence.Set
 	keywords, subjects *wordFinder
-	words              []string // the keywords of the current line
+	marks              map[string]bool // the keywords that show a distribution
+	words              []string        // the keywords of the current line
 
 	block       int
 	description description
@@ -36,6 +37,10 @@ type Reader struct {
 // NewReader returns a reader that adds to a set.
 func NewReader(set *evidence.Set) *Reader {
 	r := &Reader{set: set, keywords: newWordFinder(Keywords()), subjects: newWordFinder(subjectWords())}
+	r.marks = map[string]bool{}
+	for _, mark := range evidence.DistributionMarks() {
+		r.marks[mark] = true
+	}
 	r.runs.forget, r.pods.forget = r.judgeRun, r.judgeEvents
 	return r
 }
@@ -53,8 +58,12 @@ var unquote = strings.NewReplacer(`\n`, " ", `\t`, " ", `\`, "", "â€œ", `"`, "â€
 
 // Read reads one line.
 func (r *Reader) Read(line string) {
-	r.set.NoteDistribution(line)
 	r.words = r.keywords.appendFound(r.words[:0], line)
+	for _, word := range r.words {
+		if r.marks[word] {
+			r.set.NoteDistribution(word)
+		}
+	}
 	if len(r.words) == 0 {
 		return
 	}

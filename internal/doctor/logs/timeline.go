@@ -214,14 +214,19 @@ func timeOf(entry string) time.Time {
 // klogTime finds a head such as "I0304 15:10:00.104211". An expression for it
 // would start with no fixed text, and so be tried at every byte of every line.
 func klogTime(entry string) (time.Time, bool) {
-	const layout = "0102 15:04:05"
-	for ; len(entry) > len(layout); entry = entry[1:] {
-		if entry[5] != ' ' || entry[8] != ':' || !strings.Contains("IWEF", entry[:1]) {
+	const layout, firstColon = "0102 15:04:05", len("I0102 15")
+	for len(entry) > len(layout) {
+		skip := strings.IndexByte(entry[firstColon:], ':')
+		if skip < 0 || len(entry)-skip <= len(layout) {
+			break
+		}
+		head := entry[skip:]
+		entry = head[1:]
+		if head[5] != ' ' || !strings.Contains("IWEF", head[:1]) {
 			continue
 		}
-		fraction := entry[1+len(layout):]
-		end := len(entry) - len(strings.TrimLeft(fraction, ".0123456789"))
-		if at, err := time.Parse(layout, entry[1:end]); err == nil {
+		afterFraction := strings.TrimLeft(head[1+len(layout):], ".0123456789")
+		if at, err := time.Parse(layout, head[1:len(head)-len(afterFraction)]); err == nil {
 			return at.AddDate(2000, 0, 0), true
 		}
 	}

@@ -132,9 +132,28 @@ func mayEndInFence(end string) bool {
 	return strings.ContainsAny(end, "`~>") || strings.HasSuffix(end, "}") && strings.Contains(end, "{")
 }
 
+// openingFence returns the fence that a line starts with. Most lines are spared
+// the search by their first character.
+func openingFence(text string) string {
+	if start := strings.TrimSpace(text); start == "" || !strings.Contains("`~{<", start[:1]) {
+		return ""
+	}
+	return opening.FindString(text)
+}
+
+// isPlain reports whether text has only tabs and printable ASCII.
+func isPlain(text string) bool {
+	for _, c := range []byte(text) {
+		if c < ' ' && c != '\t' || c > '~' {
+			return false
+		}
+	}
+	return true
+}
+
 // clean sets Text and Fenced from a line, or a piece of one.
 func (l *Lines) clean(text string, first bool) {
-	if strings.ContainsFunc(text, func(r rune) bool { return r < ' ' && r != '\t' || r > '~' }) {
+	if !isPlain(text) {
 		text = invisibles.Replace(escapes.ReplaceAllString(text, ""))
 	}
 	l.Fenced = false
@@ -145,7 +164,7 @@ func (l *Lines) clean(text string, first bool) {
 		if strings.HasPrefix(text, "+") { // a diff
 			text = " " + text[1:]
 		}
-		if mark := opening.FindString(text); mark != "" {
+		if mark := openingFence(text); mark != "" {
 			text, l.Fenced = text[len(mark):], strings.TrimSpace(mark) != "`"
 		}
 	}
