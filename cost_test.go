@@ -111,7 +111,7 @@ func TestRelistServesTheOtherAnswers(t *testing.T) {
 		}); got != 4 {
 			n.Errorf("four calls after a relist made %d", got)
 		}
-		n.wantEvents("stats_dropped c1")
+		n.wantEvents()
 	})
 }
 
@@ -163,6 +163,6 @@ func TestSmallAnswersWorkOnAnOvergrownNode(t *testing.T) {
 		n.must(errOf(n.Client.ListPodSandbox(n.ctx(), &runtimeapi.ListPodSandboxRequest{Filter: &runtimeapi.PodSandboxFilter{State: &runtimeapi.PodSandboxStateValue{}}})))
 		n.must(errOf(n.Client.ListContainerStats(n.ctx(), &runtimeapi.ListContainerStatsRequest{Filter: &runtimeapi.ContainerStatsFilter{PodSandboxId: "s1"}})))
 		n.sync(lifecycletest.Pod{Name: "db"})
-		n.wantEvents("stats_dropped c1")
+		n.wantEvents()
 	})
 }

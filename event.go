@@ -70,7 +70,8 @@ const (
 	// although its process is gone. Restart the runtime. crikit changed nothing.
 	EventExitMissed EventKind = "exit_missed"
 	// EventStatsDropped is a dead duplicate dropped from stats or metrics. It
-	// comes on every call until the runtime removes that entry.
+	// comes on every call until the runtime removes that entry, and only for a pod
+	// that has been replaced: an exited attempt of the current pod is ordinary.
 	EventStatsDropped EventKind = "stats_dropped"
 )
 

@@ -23,7 +23,7 @@ func (f *Fix) findDead(ctx context.Context, call *cri.Call, items []proto.Messag
 		return nil
 	}
 	dead, entries := index.deadDuplicates(items)
-	if len(entries) == 0 {
+	if !slices.Contains(dead, true) {
 		return nil
 	}
 	f.settings.Report(ctx, call, entries)
@@ -98,7 +98,8 @@ func mayRepeat(items []proto.Message) bool {
 	return unnamed || len(dropped) > 0
 }
 
-// deadDuplicates marks the items to drop, and returns their entries.
+// deadDuplicates marks the items to drop, and returns the entries of those whose
+// pod has been replaced. The others are the exited attempts of ordinary restarts.
 func (x *Index) deadDuplicates(items []proto.Message) (dead []bool, entries []statskey.Entry) {
 	opts := statskey.Options{KeepLiveUIDs: true}
 	positions := make([]int, len(items))
@@ -106,12 +107,16 @@ func (x *Index) deadDuplicates(items []proto.Message) (dead []bool, entries []st
 		positions[i] = i
 	}
 	view := func(i int) statskey.Entry { return x.entry(items[i], opts) }
-	_, dropped := statskey.Dedupe(positions, view, opts)
+	kept, dropped := statskey.Dedupe(positions, view, opts)
+	current := map[podID]bool{}
+	for _, i := range kept {
+		current[podOf(view(i))] = true
+	}
 	dead = make([]bool, len(items))
 	for _, d := range dropped {
-		if d.Reason == statskey.Terminated {
-			dead[d.Value] = true
-			entries = append(entries, view(d.Value))
+		dead[d.Value] = d.Reason == statskey.Terminated
+		if e := view(d.Value); dead[d.Value] && !current[podOf(e)] {
+			entries = append(entries, e)
 		}
 	}
 	slices.SortFunc(entries, func(a, b statskey.Entry) int { return strings.Compare(a.ID, b.ID) })
