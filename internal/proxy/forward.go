@@ -18,6 +18,12 @@ import (
 // viaKey is the metadata in which each proxy on a call's way leaves its ID.
 const viaKey = "crikit-proxy-via"
 
+// behindKey is the metadata with which a client, such as the doctor, asks for the
+// socket behind the proxy, and in which it gets the answer.
+const behindKey = "crikit-proxy-runtime-bin"
+
+var errShuttingDown = status.Error(codes.Unavailable, "the CRI proxy is shutting down")
+
 // call is a client's call. Its context has the caller's deadline, and the
 // metadata for every call that is made to the runtime on its behalf.
 type call struct {
@@ -38,7 +44,16 @@ func (p *Proxy) forward(_ any, stream grpc.ServerStream) error {
 	}
 	md.Append(viaKey, p.id)
 	md.Delete("grpc-accept-encoding") // what the client can unpack, we may not
-	client := call{stream, metadata.NewOutgoingContext(stream.Context(), md)}
+	if len(md[behindKey]) > 0 {
+		_ = stream.SetHeader(metadata.Pairs(behindKey, p.socket)) // fails only if the client has gone
+	}
+	ctx, cancel := context.WithCancel(stream.Context())
+	defer cancel()
+	if endsAtShutdown(name) {
+		defer context.AfterFunc(p.draining, cancel)()
+	}
+	client := call{stream, metadata.NewOutgoingContext(ctx, md)}
+	p.forwarded.Add(1)
 
 	var err error
 	switch m, known := p.methods[name]; {
@@ -51,9 +66,18 @@ func (p *Proxy) forward(_ any, stream grpc.ServerStream) error {
 		err = p.forwardUnary(client, name, m)
 	}
 	if p.draining.Err() != nil && status.Code(err) == codes.Canceled {
-		return status.Error(codes.Unavailable, "the CRI proxy is shutting down")
+		return errShuttingDown
 	}
 	return err
+}
+
+// endsAtShutdown reports whether a call is not worth the wait, during which the
+// kubelet has no runtime. The stream of events never ends by itself. A stop can
+// last for a whole grace period, and the kubelet repeats one that fails.
+func endsAtShutdown(name string) bool {
+	return name == runtimeapi.RuntimeService_GetContainerEvents_FullMethodName ||
+		name == runtimeapi.RuntimeService_StopContainer_FullMethodName ||
+		name == runtimeapi.RuntimeService_StopPodSandbox_FullMethodName
 }
 
 // reply is the runtime's answer to a unary call.
@@ -70,9 +94,21 @@ func (p *Proxy) forwardUnary(client grpc.ServerStream, name string, m method) er
 		return err
 	}
 	request.decoded = p.decode(&request.raw, m.request)
+	if listsWholeNode(request.decoded) {
+		release, err := m.turns.take(client.Context())
+		if err != nil {
+			return err
+		}
+		defer release()
+	}
 
 	var last atomic.Pointer[reply] // the handler may outlive the call
 	answer, err := p.unary(client.Context(), request.decoded, &grpc.UnaryServerInfo{FullMethod: name}, func(ctx context.Context, req any) (any, error) {
+		// The interceptor passes a held stop on when its caller leaves. The kubelet
+		// repeats this one, so it is left for the next proxy to hold.
+		if endsAtShutdown(name) && p.draining.Err() != nil {
+			return nil, errShuttingDown
+		}
 		r := new(reply)
 		defer last.Store(r)
 		if err := p.conn.Invoke(ctx, name, request.wireFor(req), &r.raw, grpc.Header(&r.header), grpc.Trailer(&r.trailer)); err != nil {
@@ -97,9 +133,6 @@ func (p *Proxy) forwardUnary(client grpc.ServerStream, name string, m method) er
 func (p *Proxy) forwardStream(client grpc.ServerStream, name string, m method) error {
 	ctx, cancel := context.WithCancel(client.Context())
 	defer cancel()
-	if name == runtimeapi.RuntimeService_GetContainerEvents_FullMethodName {
-		defer context.AfterFunc(p.draining, cancel)() // it never ends by itself
-	}
 	runtime, err := p.conn.NewStream(ctx, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, name)
 	if err != nil {
 		return err

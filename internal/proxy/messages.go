@@ -26,6 +26,7 @@ func (m *message) wireFor(handed any) any {
 type method struct {
 	request, response protoreflect.MessageType
 	streams           bool
+	turns             turns // for its listings of the whole node
 }
 
 const service = "/runtime.v1.RuntimeService/"
@@ -40,7 +41,7 @@ func inspectedMethods() map[string]method {
 		request, err1 := protoregistry.GlobalTypes.FindMessageByName(m.Input().FullName())
 		response, err2 := protoregistry.GlobalTypes.FindMessageByName(m.Output().FullName())
 		if err1 == nil && err2 == nil && !m.IsStreamingClient() {
-			methods[service+string(m.Name())] = method{request, response, m.IsStreamingServer()}
+			methods[service+string(m.Name())] = method{request, response, m.IsStreamingServer(), newTurns()}
 		}
 	}
 	// These may be newer than our cri-api. On the wire their messages are those

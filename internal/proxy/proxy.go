@@ -10,10 +10,12 @@ import (
 	"log/slog"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/connectivity"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/encoding"
 
@@ -34,6 +36,8 @@ const (
 type Options struct {
 	// Dial connects to the runtime. It is required.
 	Dial func(context.Context) (net.Conn, error)
+	// Socket is the path that Dial connects to, for a client that asks.
+	Socket string
 	// Interceptor says what is done to the calls.
 	Interceptor crikit.Options
 	// Log, if set, is told of the transport's own troubles. It must not block.
@@ -43,10 +47,13 @@ type Options struct {
 // Proxy forwards every gRPC call to the runtime.
 type Proxy struct {
 	id      string // by which it knows a call that has come back
+	socket  string
 	log     *slog.Logger
 	conn    *grpc.ClientConn
 	server  *grpc.Server
 	methods map[string]method
+
+	forwarded atomic.Uint64
 
 	interceptor *crikit.Interceptor
 	unary       grpc.UnaryServerInterceptor
@@ -64,7 +71,7 @@ func New(opts Options) (p *Proxy, err error) {
 	if opts.Dial == nil {
 		return nil, errors.New("no way to dial the runtime")
 	}
-	p = &Proxy{id: rand.Text(), log: cmp.Or(opts.Log, slog.New(slog.DiscardHandler)), methods: inspectedMethods()}
+	p = &Proxy{id: rand.Text(), socket: opts.Socket, log: cmp.Or(opts.Log, slog.New(slog.DiscardHandler)), methods: inspectedMethods()}
 	p.open, p.disconnect = context.WithCancel(context.Background())
 	p.draining, p.drain = context.WithCancel(p.open)
 	wire := codec{encoding.GetCodecV2("proto")}
@@ -76,6 +83,7 @@ func New(opts Options) (p *Proxy, err error) {
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxMessage), grpc.ForceCodecV2(wire)),
 		grpc.WithInitialWindowSize(window), grpc.WithInitialConnWindowSize(window),
+		grpc.WithIdleTimeout(0), // so that WatchRuntime takes no quiet spell for a loss
 		// gRPC's own back-off grows to two minutes, for which a runtime that is
 		// back would look down.
 		grpc.WithConnectParams(grpc.ConnectParams{
@@ -107,9 +115,31 @@ func (p *Proxy) Serve(l net.Listener) error {
 	return nil
 }
 
-// Shutdown refuses new calls, ends the event streams, and lets the other calls
-// finish until ctx ends, even those whose callers have left. Then it closes the
-// proxy.
+// Forwarded returns how many calls the proxy has taken on for the runtime.
+func (p *Proxy) Forwarded() uint64 { return p.forwarded.Load() }
+
+// WatchRuntime keeps the proxy connected to the runtime until ctx ends or the
+// proxy closes. It reports how the first try went, and each change after that.
+func (p *Proxy) WatchRuntime(ctx context.Context, report func(connected bool)) {
+	tried, wasConnected := false, false
+	for p.draining.Err() == nil {
+		state := p.conn.GetState()
+		connected := state == connectivity.Ready
+		firstFailure := !tried && state == connectivity.TransientFailure
+		if connected != wasConnected || firstFailure {
+			tried, wasConnected = true, connected
+			report(connected)
+		}
+		p.conn.Connect()
+		if changed := p.conn.WaitForStateChange(ctx, state); !changed {
+			return
+		}
+	}
+}
+
+// Shutdown refuses new calls, and ends the event streams and the stops. It lets the
+// other calls finish until ctx ends, even those whose callers have left. Then it
+// closes the proxy.
 func (p *Proxy) Shutdown(ctx context.Context) {
 	abort := sync.OnceFunc(func() { p.Close() })
 	defer abort()

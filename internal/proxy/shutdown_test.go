@@ -55,6 +55,34 @@ func TestShutdownLetsCallsFinish(t *testing.T) {
 	}
 }
 
+// systemd starts the next proxy only when this one has exited.
+func TestShutdownDoesNotWaitForStops(t *testing.T) {
+	for name, opts := range map[string]crikit.Options{"at the runtime": {}, "held": {MinAgeAtStop: time.Minute}} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				r, fake := withFake(t, opts)
+				fake.Inject(lifecycletest.Fault{Method: "StopContainer", Delay: time.Minute})
+				fake.Inject(lifecycletest.Fault{Method: "StopPodSandbox", Delay: time.Minute})
+				stops := make(chan error, 2)
+				go func() {
+					stops <- errOf(r.client.StopContainer(t.Context(), &runtimeapi.StopContainerRequest{ContainerId: "c1", Timeout: 60}))
+				}()
+				go func() {
+					stops <- errOf(r.client.StopPodSandbox(t.Context(), &runtimeapi.StopPodSandboxRequest{PodSandboxId: "s1"}))
+				}()
+				if took := r.shutdown(); took >= time.Second {
+					t.Errorf("the shutdown took %v", took)
+				}
+				for range 2 {
+					if err := <-stops; status.Code(err) != codes.Unavailable {
+						t.Errorf("a stop ended with %v", err)
+					}
+				}
+			})
+		})
+	}
+}
+
 func TestShutdownEndsAtItsLimitWhateverAClientDoes(t *testing.T) {
 	for name, misbehave := range map[string]func(*rig, *lifecycletest.Runtime){
 		"says nothing": func(r *rig, _ *lifecycletest.Runtime) {

@@ -57,6 +57,7 @@ func targetFor(name, unit string) (target, bool) {
 		{"Proxy/create-500", "cpu-ns/op", ratioAtMost(3)},
 		{"Proxy/create-500", "calls/op", oneExtraCall},
 		{"ProxyMemory/", "peak-B", under(60e6, "under 60 MB")},
+		{"ProxyListings/", "peak-B", ratioAtMost(2)},
 		{"Interceptor/create-500", "cpu-ns/op", ratioAtMost(3)},
 		{"Interceptor/create-500", "calls/op", oneExtraCall},
 		{"Interceptor/", "ns/op", ratioAtMost(1.2)},

@@ -40,7 +40,8 @@ func TestLiveContainerIsNeitherRemovedNorDuplicated(t *testing.T) {
 		t.Error("the process was killed")
 	}
 	counts := guest.Run(t, "curl", "-sS", "http://"+metrics+"/metrics")
-	if !strings.Contains(counts, `kind="duplicate_refused"`) || strings.Contains(counts, "exited_removed") {
+	isZero := func(kind string) bool { return strings.Contains(counts, `{kind="`+kind+`",report_only="false"} 0`) }
+	if isZero("duplicate_refused") || !isZero("exited_removed") {
 		t.Errorf("want a refusal and no removal:\n%s", counts)
 	}
 

@@ -88,6 +88,15 @@ func (p program) run(ctx context.Context, args []string) int {
 	if strings.HasSuffix(c.listen, crioSuffix) != strings.HasSuffix(c.runtime, crioSuffix) {
 		p.log.Warn("only one of the two sockets ends in " + crioSuffix + ", by which the kubelet chooses its source of stats")
 	}
+	if c.check {
+		runtime, err := check(ctx, c)
+		if err != nil {
+			fmt.Fprintln(p.stderr, err)
+			return 1
+		}
+		fmt.Fprintf(p.stdout, "the flags are valid, and %s answers on %s\n", runtime, c.runtime)
+		return 0
+	}
 	if err := serve(ctx, c, p.log, strings.Join(given, " ")); err != nil {
 		p.log.Error("exiting", "err", err)
 		return 1
@@ -105,17 +114,12 @@ func version() string {
 
 // serve forwards calls until ctx ends.
 func serve(ctx context.Context, c config, log *slog.Logger, flags string) error {
-	counts := new(counters)
+	counts := newCounters(c.interceptor.ReportOnly)
 	c.interceptor.OnEvent = func(ctx context.Context, e crikit.Event) {
 		counts.add(e)
 		logEvent(ctx, log, e)
 	}
-	p, err := proxy.New(proxy.Options{
-		Dial: func(ctx context.Context) (net.Conn, error) {
-			return new(net.Dialer).DialContext(ctx, "unix", c.runtime)
-		},
-		Interceptor: c.interceptor, Log: log,
-	})
+	p, err := proxy.New(proxy.Options{Dial: c.dial, Socket: c.runtime, Interceptor: c.interceptor, Log: log})
 	if err != nil {
 		return err
 	}
@@ -133,7 +137,7 @@ func serve(ctx context.Context, c config, log *slog.Logger, flags string) error 
 	go func() { failed <- p.Serve(listener) }()
 	if c.metrics != "" {
 		// A node without metrics is better than a node without a runtime.
-		if stop, err := counts.serve(c.metrics, log); err != nil {
+		if stop, err := counts.serve(c.metrics, p.Forwarded, log); err != nil {
 			log.Error("cannot serve metrics", "err", err)
 		} else {
 			defer stop()
@@ -143,6 +147,7 @@ func serve(ctx context.Context, c config, log *slog.Logger, flags string) error 
 	if _, err := daemon.SdNotify(false, daemon.SdNotifyReady); err != nil {
 		log.Warn("cannot notify systemd", "err", err)
 	}
+	defer watchRuntime(ctx, p, counts, log)()
 
 	select {
 	case err := <-failed:
@@ -154,6 +159,32 @@ func serve(ctx context.Context, c config, log *slog.Logger, flags string) error 
 	defer cancel()
 	p.Shutdown(drain)
 	return <-failed
+}
+
+func (c config) dial(ctx context.Context) (net.Conn, error) {
+	return new(net.Dialer).DialContext(ctx, "unix", c.runtime)
+}
+
+// watchRuntime logs and counts the runtime's outages until stop is called.
+func watchRuntime(ctx context.Context, p *proxy.Proxy, counts *counters, log *slog.Logger) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
+		p.WatchRuntime(ctx, func(connected bool) {
+			// The number makes each outage's lines new to the log, which drops repeats.
+			switch outages := counts.setConnected(connected); {
+			case !connected:
+				log.Error("lost the runtime: calls fail until its socket answers", "outage", outages)
+			case outages > 0:
+				log.Info("regained the runtime", "outage", outages)
+			}
+		})
+	}()
+	return func() {
+		cancel()
+		<-ended
+	}
 }
 
 func sameFile(a, b string) bool {

@@ -6,10 +6,8 @@ import (
 	"errors"
 	"io"
 	"net"
-	"net/http"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"sync"
 	"syscall"
@@ -152,16 +150,7 @@ func TestMetricsCountWhatTheLogPrintsOnce(t *testing.T) {
 	fake.Inject(lifecycletest.Fault{Method: "ListContainers", Err: errors.New("two\nlines")})
 	_, _ = client.CreateContainer(t.Context(), lifecycletest.Pod{Name: "other"}.CreateRequest("s2", "app", 1))
 
-	resp, err := http.Get(regexp.MustCompile(`http://\S+/metrics`).FindString(proxy.head))
-	ok(t, err)
-	defer resp.Body.Close()
-	text, err := io.ReadAll(resp.Body)
-	ok(t, err)
-	for _, want := range []string{`crikit_proxy_interventions_total{kind="name_conflict",report_only="false"} 3`, "crikit_proxy_failed_lookups_total 1"} {
-		if !strings.Contains(string(text), "\n"+want+"\n") {
-			t.Errorf("want %s in:\n%s", want, text)
-		}
-	}
+	proxy.wantSamples(t, `crikit_proxy_interventions_total{kind="name_conflict",report_only="false"} 3`, "crikit_proxy_failed_lookups_total 1")
 	if log := proxy.stop(); strings.Count(log, "kind=name_conflict") != 1 || !strings.Contains(log, `two\nlines`) {
 		t.Errorf("want one conflict, and the failed look-up on one line:\n%s", log)
 	}

@@ -16,11 +16,11 @@ import (
 const maxSocketPath = 107
 
 type config struct {
-	listen, runtime    string
-	metrics            string
-	drain              time.Duration
-	interceptor        crikit.Options
-	printUnit, version bool
+	listen, runtime           string
+	metrics                   string
+	drain                     time.Duration
+	interceptor               crikit.Options
+	check, printUnit, version bool
 }
 
 // flags returns the flags that fill c.
@@ -31,7 +31,8 @@ func (c *config) flags() *flag.FlagSet {
 	f.StringVar(&c.metrics, "metrics-listen", "", "serve Prometheus metrics at http://`host:port`/metrics, without authentication")
 	// With flushTime, the default keeps within ten seconds. The kubelet has no
 	// runtime meanwhile, and calls it down after 30.
-	f.DurationVar(&c.drain, "drain-timeout", 8*time.Second, "how long calls under way may take after SIGTERM")
+	f.DurationVar(&c.drain, "drain-timeout", 8*time.Second, "how long calls other than stops may take after SIGTERM")
+	f.BoolVar(&c.check, "check", false, "check the other flags and ask the runtime for its version, then exit")
 	f.BoolVar(&c.printUnit, "print-unit", false, "print a systemd unit and exit")
 	f.BoolVar(&c.version, "version", false, "print the version and exit")
 
