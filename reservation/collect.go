@@ -50,7 +50,8 @@ func (r *Registry) finish(ctx context.Context, c *creation, displaced []Holder) 
 // unpark stops a parked creation's timer. The caller holds the lock, and moves
 // the creation on before it lets go, unless the registry is closed.
 func (r *Registry) unpark(c *creation) {
-	if c.timer.Stop() {
+	stopped := c.timer.Stop()
+	if stopped {
 		r.cleanUps.Done()
 	}
 	c.timer = nil

@@ -78,8 +78,7 @@ func (r *Registry) Create(ctx context.Context, spec Creation) (Result, error) {
 	if err := spec.check(); err != nil {
 		return Result{}, err
 	}
-	name := r.table.key(spec.Name)
-	mustAsk, joined := r.opts.StateOf != nil, false
+	mustAsk, call := r.opts.StateOf != nil, retry{registry: r}
 	for {
 		if err := ctx.Err(); err != nil {
 			return Result{}, err
@@ -87,39 +86,61 @@ func (r *Registry) Create(ctx context.Context, spec Creation) (Result, error) {
 		if err := r.lock(); err != nil {
 			return Result{}, err
 		}
-		switch holder := r.table.holder(name, nil); {
-		case mustAsk && holder != nil && !holder.unfinished():
+		// Each case releases the lock.
+		switch holder := r.table.holder(spec.Name, nil); {
+		case mustAsk && holder.knownToHost():
 			mustAsk = false
-			r.refresh(ctx, name)
+			r.refresh(ctx, spec.Name)
 		case holder == nil || !holder.answers(spec.Key):
-			return r.lead(ctx, spec, name, holder)
-		case holder.creation == nil:
-			h, result := holder.Holder, holder.result.clone()
-			r.mu.Unlock()
-			if !joined {
-				r.emit(ctx, Event{Kind: EventJoined, Holder: h})
-			}
-			return result, nil
-		case holder.creation.phase == parked && joined:
-			c := holder.creation
-			r.unpark(c)
-			c.begin(committing)
-			r.mu.Unlock()
-			return r.commit(ctx, c), nil
+			return r.lead(ctx, spec, holder)
 		default:
-			h, phase, step := holder.Holder, holder.creation.phase, holder.creation.step
-			r.mu.Unlock()
-			if !joined && phase != undoing {
-				joined = true
-				r.emit(ctx, Event{Kind: EventJoined, Holder: h})
-			}
-			if err := r.await(ctx, step.done, h); err != nil {
-				return Result{}, err
-			}
-			if step.result.ID != "" || step.err != nil {
-				return step.result.clone(), step.err
+			result, err := call.follow(ctx, holder)
+			if result.ID != "" || err != nil {
+				return result, err
 			}
 		}
+	}
+}
+
+// retry is a call of Create that has found an earlier creation with its key.
+type retry struct {
+	registry *Registry
+	joined   bool // EventJoined has been emitted
+}
+
+// follow collects the holder's result, or waits for its creation's next step. If
+// it returns neither an ID nor an error, the caller must look at the name again.
+// It is called with the lock held, and releases it.
+func (call *retry) follow(ctx context.Context, holder *entry) (Result, error) {
+	r, h, c := call.registry, holder.Holder, holder.creation
+	if c == nil {
+		result := holder.result.clone()
+		r.mu.Unlock()
+		call.join(ctx, h)
+		return result, nil
+	}
+	if c.phase == parked && call.joined {
+		r.unpark(c)
+		c.begin(committing)
+		r.mu.Unlock()
+		return r.commit(ctx, c), nil
+	}
+	phase, step := c.phase, c.step
+	r.mu.Unlock()
+	if phase != undoing {
+		call.join(ctx, h)
+	}
+	if err := r.await(ctx, step.done, h); err != nil {
+		return Result{}, err
+	}
+	return step.result.clone(), step.err
+}
+
+// join emits EventJoined, once for a call. The lock is not held.
+func (call *retry) join(ctx context.Context, h Holder) {
+	if !call.joined {
+		call.joined = true
+		call.registry.emit(ctx, Event{Kind: EventJoined, Holder: h})
 	}
 }
 
@@ -170,8 +191,8 @@ var (
 )
 
 // lead runs a new creation. It is called with the lock held, and releases it.
-func (r *Registry) lead(ctx context.Context, spec Creation, name key, holder *entry) (Result, error) {
-	e, err := r.claim(name, r.table.key(spec.ID), holder)
+func (r *Registry) lead(ctx context.Context, spec Creation, holder *entry) (Result, error) {
+	e, err := r.claim(spec.Name, spec.ID, holder)
 	if err != nil {
 		r.mu.Unlock()
 		return Result{}, r.refused(ctx, err)
@@ -190,7 +211,7 @@ func (r *Registry) lead(ctx context.Context, spec Creation, name key, holder *en
 
 	var t takeover
 	defer func() { r.emit(ctx, t.events...) }()
-	if err := r.run(runCtx, c, name, &t); err != nil {
+	if err := r.run(runCtx, c, &t); err != nil {
 		return Result{Displaced: t.displaced}, err
 	}
 	return r.finish(ctx, c, t.displaced)
@@ -198,7 +219,7 @@ func (r *Registry) lead(ctx context.Context, spec Creation, name key, holder *en
 
 // run takes the name over if need be, and calls Run. If either fails or panics,
 // it ends the creation.
-func (r *Registry) run(ctx context.Context, c *creation, name key, t *takeover) (err error) {
+func (r *Registry) run(ctx context.Context, c *creation, t *takeover) (err error) {
 	err, ran := errPanicked, false
 	defer func() {
 		if err == nil {
@@ -213,7 +234,7 @@ func (r *Registry) run(ctx context.Context, c *creation, name key, t *takeover) 
 		_ = r.undo(c, err) // reported as an event
 	}()
 	if c.entry.takeover != nil { // only this goroutine writes it
-		if err := r.takeOver(ctx, c.entry, name, t); err != nil {
+		if err := r.takeOver(ctx, c.entry, t); err != nil {
 			return err
 		}
 	}

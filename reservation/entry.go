@@ -9,7 +9,6 @@ import (
 // entry is one of the host's records. The registry's lock guards it, and a
 // pointer to it may be kept across an unlock only while it is pinned.
 type entry struct {
-	links [2]link
 	Holder
 	// reserved tells an entry that asked for its name from one that was listed.
 	reserved bool
@@ -31,7 +30,13 @@ type entry struct {
 func (e *entry) pinned() bool { return e.takeover != nil || e.creation != nil }
 
 // unfinished reports whether the host may have no record of the entry yet.
-func (e *entry) unfinished() bool { return e.pinned() || e.reserved && e.State == Creating }
+func (e *entry) unfinished() bool {
+	awaitsRecord := e.reserved && e.State == Creating
+	return e.pinned() || awaitsRecord
+}
+
+// knownToHost reports whether there is an entry, and the host can be asked about it.
+func (e *entry) knownToHost() bool { return e != nil && !e.unfinished() }
 
 // live reports whether the entry must keep its name from a newcomer.
 func (e *entry) live() bool { return e.State != Exited || e.pinned() }
@@ -40,7 +45,8 @@ func (e *entry) live() bool { return e.State != Exited || e.pinned() }
 func (e *entry) answers(key string) bool {
 	// The ID of a container that has been started is no answer to a creation:
 	// the caller would try to start it again, for ever (cri-o/cri-o#8887).
-	return e.Key == key && (e.creation != nil || e.result != nil && e.State == Created)
+	hasResult := e.result != nil && e.State == Created
+	return e.Key == key && (e.creation != nil || hasResult)
 }
 
 func (e *entry) reserve() {
@@ -80,18 +86,6 @@ func compareClaims(a, b *entry) int {
 		}
 	}
 	return cmp.Or(cmp.Compare(rank(a), rank(b)), a.Since.Compare(b.Since), cmp.Compare(a.ID, b.ID))
-}
-
-// holder returns the entry with the best claim to a name, leaving out one that
-// may be nil. It returns nil if there is none.
-func (t *table) holder(name key, except *entry) *entry {
-	var best *entry
-	for e := range t.withName(name) {
-		if e != except && (best == nil || compareClaims(e, best) > 0) {
-			best = e
-		}
-	}
-	return best
 }
 
 func sortHolders(holders []Holder) {

@@ -53,25 +53,18 @@ func (e *ConflictError) As(target any) bool {
 
 // checkText refuses a string that is empty or too long.
 func checkText(what, s string) error {
-	if s != "" && len(s) <= MaxLength {
-		return nil
-	}
-	return textError(what, s)
-}
-
-func textError(what, s string) error {
 	if s == "" {
 		return fmt.Errorf("%w: empty %s", ErrInvalid, what)
 	}
-	return fmt.Errorf("%w: %s of %d bytes is over the limit of %d", ErrInvalid, what, len(s), MaxLength)
+	return checkOptional(what, s)
 }
 
 // checkOptional refuses a string that is too long.
 func checkOptional(what, s string) error {
-	if s == "" {
-		return nil
+	if len(s) > MaxLength {
+		return fmt.Errorf("%w: %s of %d bytes is over the limit of %d", ErrInvalid, what, len(s), MaxLength)
 	}
-	return checkText(what, s)
+	return nil
 }
 
 func checkNameAndID(name, id string) error {

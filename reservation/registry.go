@@ -107,12 +107,11 @@ func (r *Registry) Observe(id string, state State) error {
 	if err := cmp.Or(checkText("ID", id), checkState(state)); err != nil {
 		return err
 	}
-	idKey := r.table.key(id)
 	if err := r.lock(); err != nil {
 		return err
 	}
 	defer r.mu.Unlock()
-	e := r.table.withID(idKey)
+	e := r.table.byID[id]
 	if e == nil || e.State == Exited || state == Creating {
 		return nil
 	}
@@ -132,12 +131,11 @@ func (r *Registry) Release(id string) error {
 	if err := checkText("ID", id); err != nil {
 		return err
 	}
-	idKey := r.table.key(id)
 	if err := r.lock(); err != nil {
 		return err
 	}
 	defer r.mu.Unlock()
-	switch e := r.table.withID(idKey); {
+	switch e := r.table.byID[id]; {
 	case e == nil:
 		r.touch(id)
 	case !e.pinned():
@@ -161,7 +159,7 @@ func (r *Registry) SetStage(name, stage string) error {
 		return err
 	}
 	defer r.mu.Unlock()
-	if e := r.table.holder(r.table.key(name), nil); e != nil && e.State == Creating {
+	if e := r.table.holder(name, nil); e != nil && e.State == Creating {
 		e.Stage = stage
 	}
 	return nil
@@ -172,7 +170,7 @@ func (r *Registry) SetStage(name, stage string) error {
 func (r *Registry) Holder(name string) (Holder, bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if e := r.table.holder(r.table.key(name), nil); e != nil {
+	if e := r.table.holder(name, nil); e != nil {
 		return e.Holder, true
 	}
 	return Holder{}, false
@@ -181,8 +179,8 @@ func (r *Registry) Holder(name string) (Holder, bool) {
 // List returns every record, rivals included, sorted by name and then ID.
 func (r *Registry) List() []Holder {
 	r.mu.Lock()
-	holders := make([]Holder, 0, r.table.len)
-	for _, e := range r.table.all() {
+	holders := make([]Holder, 0, len(r.table.byID))
+	for _, e := range r.table.byID {
 		holders = append(holders, e.Holder)
 	}
 	r.mu.Unlock()
@@ -196,15 +194,15 @@ func (r *Registry) List() []Holder {
 // waits for the same clean-ups and returns nil, so Undo must not call Close.
 func (r *Registry) Close() error {
 	defer r.cleanUps.Wait()
-	if r.lock() != nil {
-		return nil
+	if err := r.lock(); err != nil {
+		return nil // It is closed already.
 	}
 	r.cleanUps.Add(1)
 	defer r.cleanUps.Done()
 	r.closed = true
 	close(r.closing)
 	var uncollected []*creation
-	for _, e := range r.table.all() {
+	for _, e := range r.table.byID {
 		switch c := e.creation; {
 		case c == nil:
 		case c.phase == running:

@@ -21,33 +21,21 @@ func (r *Registry) Reserve(ctx context.Context, name, id string) (displaced []Ho
 	if err := checkNameAndID(name, id); err != nil {
 		return nil, err
 	}
-	nameKey, idKey := r.table.key(name), r.table.key(id)
 	mustAsk := r.opts.StateOf != nil
 	for {
 		if err := r.lock(); err != nil {
 			return nil, err
 		}
-		switch holder := r.table.holder(nameKey, nil); {
-		case mustAsk && holder != nil && holder.ID != id && !holder.unfinished():
+		holder := r.table.holder(name, nil)
+		own := holder != nil && holder.ID == id
+		switch {
+		case mustAsk && !own && holder.knownToHost():
 			mustAsk = false
-			r.refresh(ctx, nameKey)
-		case holder == nil || holder.ID != id:
-			e, err := r.claim(nameKey, idKey, holder)
-			r.mu.Unlock()
-			if err != nil || holder == nil {
-				return nil, r.refused(ctx, err)
-			}
-			var t takeover
-			err = r.takeOver(ctx, e, nameKey, &t)
-			r.emit(ctx, t.events...)
-			return t.displaced, err
+			r.refresh(ctx, name)
+		case !own:
+			return r.reserveNew(ctx, name, id, holder)
 		case holder.takeover == nil:
-			if !holder.live() {
-				holder.Key, holder.result = "", nil
-				holder.reserve()
-			}
-			holder.released = false
-			r.touch(id)
+			r.reserveAgain(holder)
 			r.mu.Unlock()
 			return nil, nil
 		default:
@@ -61,14 +49,42 @@ func (r *Registry) Reserve(ctx context.Context, name, id string) (displaced []Ho
 	}
 }
 
+// reserveNew gives a name to an ID that is not its holder. It is called with the
+// lock held, and releases it.
+func (r *Registry) reserveNew(ctx context.Context, name, id string, holder *entry) ([]Holder, error) {
+	e, err := r.claim(name, id, holder)
+	r.mu.Unlock()
+	if err != nil {
+		return nil, r.refused(ctx, err)
+	}
+	if holder == nil {
+		return nil, nil
+	}
+	var t takeover
+	err = r.takeOver(ctx, e, &t)
+	r.emit(ctx, t.events...)
+	return t.displaced, err
+}
+
+// reserveAgain confirms a name to its holder. The lock is held.
+func (r *Registry) reserveAgain(holder *entry) {
+	if !holder.live() {
+		holder.Key, holder.result = "", nil
+		holder.reserve()
+	}
+	holder.released = false
+	r.touch(holder.ID)
+}
+
 // claim makes the entry for a newcomer, if the name's holder allows it. Unless
 // the holder is nil, the caller must then call takeOver. The lock is held.
-func (r *Registry) claim(name, id key, holder *entry) (*entry, error) {
-	known := r.table.withID(id)
-	if known != nil && known.Name != name.text {
-		return nil, secondNameError(known, name.text)
+func (r *Registry) claim(name, id string, holder *entry) (*entry, error) {
+	known := r.table.byID[id]
+	if known != nil && known.Name != name {
+		return nil, secondNameError(known, name)
 	}
-	if holder != nil && (known != nil || holder.live() || r.opts.Policy == HoldUntilRemoved) {
+	mayTakeOver := known == nil && r.opts.Policy == ReleaseOnExit
+	if holder != nil && (holder.live() || !mayTakeOver) {
 		return nil, &ConflictError{Holder: holder.Holder}
 	}
 	e := r.table.add(name, id)
@@ -76,7 +92,7 @@ func (r *Registry) claim(name, id key, holder *entry) (*entry, error) {
 	if holder != nil {
 		e.takeover = make(chan struct{})
 	}
-	r.touch(id.text)
+	r.touch(id)
 	return e, nil
 }
 
@@ -97,7 +113,7 @@ type takeover struct {
 
 // takeOver removes every other record under a newcomer's name. If that fails or
 // panics, it drops the newcomer's entry, or leaves that to its creation.
-func (r *Registry) takeOver(ctx context.Context, e *entry, name key, t *takeover) error {
+func (r *Registry) takeOver(ctx context.Context, e *entry, t *takeover) error {
 	won := false
 	defer func() {
 		r.mu.Lock()
@@ -111,7 +127,7 @@ func (r *Registry) takeOver(ctx context.Context, e *entry, name key, t *takeover
 	}()
 	for {
 		r.mu.Lock()
-		other := r.table.holder(name, e)
+		other := r.table.holder(e.Name, e)
 		if other == nil {
 			r.mu.Unlock()
 			won = true
@@ -152,7 +168,7 @@ func (r *Registry) displace(ctx context.Context, old Holder, t *takeover) error 
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	// The remove function may have released it, and its ID may be in use again.
-	if e := r.table.withID(r.table.key(old.ID)); e != nil && e.Name == old.Name {
+	if e := r.table.byID[old.ID]; e != nil && e.Name == old.Name {
 		r.drop(e)
 	}
 	return nil

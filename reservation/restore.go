@@ -81,7 +81,7 @@ func (r *Registry) apply(records []Holder, changed map[string]bool) ([]Event, er
 		listed[h.ID] = true // even a malformed record shows that its ID exists
 	}
 	var gone []Holder
-	for _, e := range r.table.all() {
+	for _, e := range r.table.byID {
 		if !listed[e.ID] && !changed[e.ID] && !e.unfinished() {
 			gone = append(gone, e.Holder)
 			r.drop(e)
@@ -101,31 +101,39 @@ func (r *Registry) load(h Holder, overrules bool) error {
 	if err := cmp.Or(checkNameAndID(h.Name, h.ID), checkState(h.State), checkOptional("key", h.Key)); err != nil {
 		return fmt.Errorf("record with ID %.80q and name %.80q: %w", h.ID, h.Name, err)
 	}
-	idKey := r.table.key(h.ID)
-	e := r.table.withID(idKey)
+	e := r.table.byID[h.ID]
 	switch {
 	case e == nil:
-		e = r.table.add(r.table.key(h.Name), idKey)
+		e = r.table.add(h.Name, h.ID)
 	case e.Name != h.Name:
 		return secondNameError(e, h.Name)
 	case e.pinned():
 		return nil
 	}
-	if overrules && (e.State != Exited || h.State != Unknown) {
+	e.merge(h, overrules)
+	r.touch(h.ID)
+	return nil
+}
+
+// merge takes what a record of the entry's ID adds to it.
+func (e *entry) merge(h Holder, overrules bool) {
+	doubtsAnExit := e.State == Exited && h.State == Unknown
+	if overrules && !doubtsAnExit {
 		e.setState(h.State)
 	} else {
 		e.advance(h.State)
 	}
+	if e.reserved {
+		return // It got its key and its time here, and a listing knows no better.
+	}
 	// Of two keys for one ID the greater stays, so that their order cannot matter.
-	if !e.reserved && h.Key > e.Key {
+	if h.Key > e.Key {
 		e.Key, e.result = h.Key, &Result{ID: h.ID}
 	}
 	// Without its monotonic reading, a time compares the same way with all others.
-	if since := h.Since.Round(0); !e.reserved && since.After(e.Since) {
+	if since := h.Since.Round(0); since.After(e.Since) {
 		e.Since = since
 	}
-	r.touch(h.ID)
-	return nil
 }
 
 // clashes returns an event for each rival under the records' names.
@@ -136,9 +144,8 @@ func (r *Registry) clashes(records []Holder) []Event {
 		if reported[h.Name] {
 			continue
 		}
-		name := r.table.key(h.Name)
-		holder := r.table.holder(name, nil)
-		for e := range r.table.withName(name) {
+		holder := r.table.holder(h.Name, nil)
+		for _, e := range r.table.byName[h.Name] {
 			// A newcomer and the holder that it is removing are not rivals.
 			if e != holder && (e.live() || holder.takeover == nil) {
 				events = append(events, Event{Kind: EventClash, Holder: holder.Holder, Rival: e.Holder})

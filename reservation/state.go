@@ -9,9 +9,9 @@ type StateFunc func(ctx context.Context, recorded Holder) (State, error)
 
 // refresh asks the host about every record under a name. The caller holds the
 // lock, and refresh releases it.
-func (r *Registry) refresh(ctx context.Context, name key) {
+func (r *Registry) refresh(ctx context.Context, name string) {
 	var records []Holder
-	for e := range r.table.withName(name) {
+	for _, e := range r.table.byName[name] {
 		if !e.unfinished() {
 			records = append(records, e.Holder)
 		}
@@ -39,7 +39,7 @@ func (r *Registry) askHost(ctx context.Context, h Holder) (State, error) {
 
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	e := r.table.withID(r.table.key(h.ID))
+	e := r.table.byID[h.ID]
 	current := e != nil && !q.changed[h.ID] && !e.unfinished() && !r.closed
 	if current && e.State != state {
 		e.setState(state)
