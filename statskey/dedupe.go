@@ -2,22 +2,24 @@ package statskey
 
 import (
 	"cmp"
+	"slices"
 
 	"github.com/crikit/crikit/internal/enum"
 )
 
-// Options choose what survives. The zero value keeps one UID for each pod name
-// and one entry for each key, which is what a collector needs.
+// Options say which entries are kept. The zero value keeps one UID for each pod
+// name and one entry for each key, which is what a metrics collector needs.
 type Options struct {
-	// KeepLiveUIDs keeps every UID of a pod name that may be running, each
-	// with one entry for each key. Set it in whatever eviction reads, since a
-	// pod without stats is evicted first. Keys can then repeat.
+	// KeepLiveUIDs keeps every UID of a pod name that may be running, each with one
+	// entry for each key, so the same key can appear twice in the result. Set it
+	// for the stats that the kubelet's eviction manager reads, because it evicts a
+	// pod without stats first.
 	KeepLiveUIDs bool
-	// PerUID keeps every UID, live or not, each with one entry for each key.
-	// It is for series that have a UID label.
+	// PerUID keeps every UID, running or not, each with one entry for each key. Set
+	// it for series that have a UID label, where two UIDs do not collide.
 	PerUID bool
-	// LiveOnly also drops terminated entries that have no rival, such as a
-	// finished init container's.
+	// LiveOnly drops a terminated entry even if it is the only one for its key, as
+	// that of a finished init container is.
 	LiveOnly bool
 }
 
@@ -25,9 +27,9 @@ type Options struct {
 type Reason uint8
 
 const (
-	// Terminated means that the entry's State or PodState is Exited, and
-	// that it lost to another entry or LiveOnly is set. An entry dropped for
-	// any other reason may be running.
+	// Terminated means that the entry's State or PodState is Exited, and either
+	// another entry was chosen or LiveOnly is set. An entry that was dropped for any
+	// other reason may belong to a running container.
 	Terminated Reason = iota + 1
 	// OtherUID means that another UID was chosen for the pod name.
 	OtherUID
@@ -40,64 +42,66 @@ func (r Reason) String() string {
 	return enum.Name(r, "", "terminated", "other UID", "duplicate")
 }
 
-// Dropped is a value that did not survive.
+// Dropped is a value that was not kept, and the reason.
 type Dropped[T any] struct {
 	Value  T
 	Reason Reason
 }
 
-// Dedupe splits values into the survivors and the rest, both in the input's
-// order. It does not change the input. It may view a value more than once, and
-// must get the same entry each time.
+// Dedupe splits values into those to keep and those to drop, both in the order of
+// the input, which it does not change. It calls view to get each value's [Entry].
 //
-// Of a pod name's UIDs, the survivor has the best PodState, then the best State
-// among its entries, then the latest start (its earliest CreatedAt that is
-// set), then the greatest UID. Of that UID's entries for a key, the survivor
-// has the best State, then the highest Attempt, some Usage, the latest
-// CreatedAt, the greatest ID and the greatest Usage. If that entry's ID is a path
-// below the ID of another with the same states, the outermost survives instead.
+// First it chooses one UID for each pod name. It prefers, in this order, the best
+// PodState, the best State among the UID's entries, the latest start, and the
+// greatest UID. Running is the best state and Exited the worst. A UID's start is
+// the earliest CreatedAt that is set among its entries.
 //
-// So the survivors do not depend on the input's order, unless two values have
-// equal entries: then the first stays.
+// Then it chooses one of that UID's entries for each key. It prefers the best
+// State, the highest Attempt, a Usage that is not zero, the latest CreatedAt, the
+// greatest ID, and the greatest Usage. If the chosen entry's ID is a cgroup path
+// below the ID of another entry with the same states, it keeps the outermost.
+//
+// The result therefore does not depend on the order of the input, unless two values
+// have equal entries. Then the first is kept.
 func Dedupe[T any](values []T, view func(T) Entry, opts Options) (kept []T, dropped []Dropped[T]) {
-	rows, n := decide(values, view, opts, cmp.Compare[int])
-	kept = make([]T, 0, len(values)-n)
-	if n > 0 {
-		dropped = make([]Dropped[T], 0, n)
+	candidates := make([]candidate, len(values))
+	for i, value := range values {
+		candidates[i].Entry = view(value)
 	}
-	for i := range values {
-		if reason := rows[i].reason; reason == 0 {
-			kept = append(kept, values[i])
+	choose(candidates, opts)
+	kept = make([]T, 0, len(values))
+	for i, value := range values {
+		if reason := candidates[i].reason; reason == 0 {
+			kept = append(kept, value)
 		} else {
-			dropped = append(dropped, Dropped[T]{values[i], reason})
+			dropped = append(dropped, Dropped[T]{value, reason})
 		}
 	}
 	return kept, dropped
 }
 
-// DedupeMap is [Dedupe] for a map, such as cAdvisor's containers by cgroup
-// path. Of two values with equal entries, the one with the lesser map key stays.
+// DedupeMap is [Dedupe] for a map, such as cAdvisor's containers by cgroup path. Of
+// two values with equal entries, it keeps the one with the lesser map key.
 func DedupeMap[K cmp.Ordered, T any](values map[K]T, view func(K, T) Entry, opts Options) (kept map[K]T, dropped map[K]Dropped[T]) {
 	type pair struct {
 		key   K
 		value T
 	}
 	pairs := make([]pair, 0, len(values))
-	for k, v := range values {
-		pairs = append(pairs, pair{k, v})
+	for key, value := range values {
+		pairs = append(pairs, pair{key, value})
 	}
-	rows, n := decide(pairs, func(p pair) Entry { return view(p.key, p.value) }, opts,
-		func(i, j int) int { return cmp.Compare(pairs[i].key, pairs[j].key) })
-	kept = make(map[K]T, len(values)-n)
-	if n > 0 {
-		dropped = make(map[K]Dropped[T], n)
+	slices.SortFunc(pairs, func(a, b pair) int { return cmp.Compare(a.key, b.key) })
+	keptPairs, droppedPairs := Dedupe(pairs, func(p pair) Entry { return view(p.key, p.value) }, opts)
+	kept = make(map[K]T, len(keptPairs))
+	for _, p := range keptPairs {
+		kept[p.key] = p.value
 	}
-	for i, p := range pairs {
-		if reason := rows[i].reason; reason == 0 {
-			kept[p.key] = p.value
-		} else {
-			dropped[p.key] = Dropped[T]{p.value, reason}
-		}
+	if len(droppedPairs) > 0 {
+		dropped = make(map[K]Dropped[T], len(droppedPairs))
+	}
+	for _, d := range droppedPairs {
+		dropped[d.Value.key] = Dropped[T]{d.Value.value, d.Reason}
 	}
 	return kept, dropped
 }

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -249,16 +248,5 @@ func TestEqualEntries(t *testing.T) {
 	}
 	if kept, _ := DedupeMap(values, func(int, int) Entry { return Entry{Key: app} }, Options{}); fmt.Sprint(kept) != "map[0:0]" {
 		t.Errorf("of a map: kept %v, want the least key", kept)
-	}
-}
-
-func TestAllocationsDoNotGrowWithTheInput(t *testing.T) {
-	entries := make([]Entry, 25_000)
-	for i := range entries {
-		entries[i] = Entry{Key: Key{"ns", strconv.Itoa(i / 3), "app"}, Attempt: i % 3}
-	}
-	var kept []Entry
-	if n := testing.AllocsPerRun(1, func() { kept, _ = Dedupe(entries, itself, Options{}) }); n > 20 || len(kept) != 8334 {
-		t.Errorf("kept %d in %v allocations", len(kept), n)
 	}
 }

@@ -14,15 +14,19 @@
 //		return statskey.Entry{Key: key, UID: uid, ID: s.id, State: s.state}
 //	}, statskey.Options{})
 //
-// For each pod name they choose one UID first, so that a pod's figures never
-// mix two incarnations, and then one entry for each of its containers. Live
-// beats terminated, attempts are compared only within a UID, and the clock
-// decides only when nothing else can. Values are never changed: survivors keep
-// their real UID, and the rest come back whole, each with a [Reason]. What is
-// not a Kubernetes container passes through.
+// They first choose one UID for each pod name, so that a pod's figures never mix
+// the old pod with the new, and then one entry for each of its containers. They
+// prefer a running container to a terminated one, and then the higher attempt.
+// Creation times decide last, because the clock can step back.
 //
-// The default suits a collector. Whatever feeds the kubelet's eviction needs
-// [Options.KeepLiveUIDs], because a pod without stats is evicted first.
+// No value is changed. Those that are kept have their real UID, and the others are
+// returned too, each with a [Reason]. A value that is not a Kubernetes container is
+// always kept.
 //
-// Package statskeycri has the views for CRI messages, and gRPC interceptors.
+// The default options suit a metrics collector. Set [Options.KeepLiveUIDs] for
+// stats that the kubelet's eviction manager reads, because it evicts a pod without
+// stats first.
+//
+// Package statskeycri has view functions for CRI messages, and a wrapper for the
+// kubelet's runtime service.
 package statskey

@@ -8,16 +8,16 @@ import (
 	"github.com/crikit/crikit/internal/enum"
 )
 
-// State is what is known of a container's or a pod's life.
+// State says whether a container or a pod is running.
 type State int
 
 const (
-	// Unknown may be running. It counts as live, and ranks below Running.
-	// Use it too for a container that has not started yet.
+	// Unknown means that it may be running. It counts as live, but Running is
+	// preferred to it. Use it also for a container that has not started yet.
 	Unknown State = iota
-	// Running is known to be live.
+	// Running means that it is known to be running.
 	Running
-	// Exited is known to have terminated.
+	// Exited means that it is known to have terminated.
 	Exited
 )
 
@@ -26,30 +26,33 @@ func (s State) String() string {
 	return enum.Name(s, "unknown", "running", "exited")
 }
 
-// Entry is what a view tells of one value. Leave zero what you do not know.
+// Entry describes one of the caller's values to [Dedupe]. Leave a field zero if you
+// do not know it.
 type Entry struct {
-	// Key names the series. Without a namespace and a pod name, the value
-	// is not a Kubernetes container and passes through.
+	// Key identifies the series. A value whose key lacks the namespace or the pod
+	// name is not a Kubernetes container, and is always kept.
 	Key Key
-	// UID is the pod's.
+	// UID is the UID of the pod.
 	UID string
-	// ID is the container's or the sandbox's, or the path of its cgroup. The
-	// cgroups inside a container can carry its labels, and lose to the one whose
-	// path contains theirs.
+	// ID is the ID of the container or sandbox, or the path of its cgroup. Cgroups
+	// inside a container can carry its labels. Given paths, Dedupe keeps the
+	// container's own cgroup and drops those below it.
 	ID string
-	// State is the container's or the sandbox's.
+	// State is the state of the container or sandbox.
 	State State
-	// PodState is the state of the pod with this UID, for a caller that has
-	// a list of pods. It outranks State: stats can outlive their pod and
-	// still look live. Give every entry of a UID the same one.
+	// PodState is the state of the pod with this UID, for a caller that has a list
+	// of pods. It takes precedence over State, because stats can outlive their pod
+	// and still look live. Give every entry of one UID the same PodState.
 	PodState State
-	// Attempt is compared only within one UID.
+	// Attempt is the attempt in the container's CRI metadata. It is compared only
+	// within one UID, because a new pod counts from 0 again.
 	Attempt int
-	// CreatedAt decides when states, attempts and Usage do not.
+	// CreatedAt is when the container or sandbox was created. The clock can step
+	// back, so it is used only if the states, Attempt and Usage do not decide.
 	CreatedAt time.Time
-	// Usage is any figure that is zero for an empty cgroup, such as memory in
-	// use. It tells a container from another cgroup that carries its labels
-	// and its ID, as a mount unit's can. It is compared only within one UID.
+	// Usage is any figure that is zero for an empty cgroup, such as the memory in
+	// use. It tells a container from an empty cgroup that carries its labels and its
+	// ID, as that of a systemd mount unit can. It is compared only within one UID.
 	Usage uint64
 }
 
@@ -72,9 +75,10 @@ func (s State) rank() uint8 {
 	return 1
 }
 
-// compareEquallyLive is positive if a is the better entry for a key and UID.
-func compareEquallyLive(a, b Entry) int {
+// compareEntries is positive if a is the better entry for a key and UID.
+func compareEntries(a, b *Entry) int {
 	return cmp.Or(
+		cmp.Compare(a.liveness(), b.liveness()),
 		cmp.Compare(a.Attempt, b.Attempt),
 		cmp.Compare(min(a.Usage, 1), min(b.Usage, 1)),
 		compareTimes(a.CreatedAt, b.CreatedAt),

@@ -1,6 +1,7 @@
 package statskey
 
-// Key names a series. It leaves out the pod's UID, as the series' labels do.
+// Key identifies a container's series. It leaves out the pod's UID, because the
+// labels of those series do.
 type Key struct {
 	Namespace string
 	Pod       string
@@ -16,20 +17,20 @@ func (k Key) String() string {
 	return k.Namespace + "/" + k.Pod + "/" + k.Container
 }
 
-// FromLabels returns the key and the pod UID that labels hold, or the zero Key
-// if they are not a Kubernetes container's. It does not allocate.
+// FromLabels reads the key and the pod's UID from a container's labels. It returns
+// the zero Key if they are not those of a Kubernetes container. It does not allocate.
 //
 // It reads the first of these spellings that is present:
 //
-//   - io.kubernetes.pod.namespace and its kin, which the kubelet puts on CRI
-//     objects and cAdvisor repeats in a container's spec;
-//   - container_label_io_kubernetes_pod_namespace and its kin, from cAdvisor's
-//     exporter;
+//   - io.kubernetes.pod.namespace and the related labels, which the kubelet puts
+//     on CRI objects and cAdvisor repeats in a container's spec;
+//   - container_label_io_kubernetes_pod_namespace and the related labels, from
+//     cAdvisor's exporter;
 //   - namespace, pod, container and uid, from the kubelet's series, or the
 //     older pod_name and container_name.
 //
-// The container name "POD", by which some runtimes mean the sandbox, becomes
-// the empty one.
+// Some runtimes give the sandbox the container name "POD". For that name the key's
+// Container is empty.
 func FromLabels(labels map[string]string) (key Key, uid string) {
 	for i := range spellings {
 		s := &spellings[i]
@@ -39,7 +40,8 @@ func FromLabels(labels map[string]string) (key Key, uid string) {
 		}
 		namespace := labels[s.namespace]
 		container, named := labels[s.container]
-		if namespace == "" || s.plain && !named {
+		incomplete := s.plain && !named
+		if namespace == "" || incomplete {
 			continue
 		}
 		if container == "POD" {
