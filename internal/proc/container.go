@@ -28,26 +28,26 @@ func ContainerPID(verboseInfo string) (int, error) {
 //
 // The PID in a status can be stale, or be that of a virtual machine, so the
 // process must also be in a cgroup whose path has the container's ID.
-func FindInContainer(id, verboseInfo string) (*LocalProcess, error) {
+func FindInContainer(id, verboseInfo string) (Process, error) {
 	pid, err := ContainerPID(verboseInfo)
 	if err != nil {
-		return nil, err
+		return Process{}, err
 	}
-	p, err := FindProcess(pid, 0)
+	p, err := Find(pid, 0)
 	if err != nil {
-		return nil, err
+		return Process{}, err
 	}
 	cgroups, err := p.read("cgroup")
 	if err != nil {
-		return nil, fmt.Errorf("PID %d has just exited or is not in this PID namespace: %w", pid, err)
+		return Process{}, fmt.Errorf("PID %d has just exited or is not in this PID namespace: %w", pid, err)
 	}
 	// The start time was taken before the cgroup was read. If it is still the same,
 	// both are of one process.
-	again, err := FindProcess(pid, 0)
-	sameProcess := err == nil && again.start == p.start
+	again, err := Find(pid, 0)
+	sameProcess := err == nil && again == p
 	inContainer := id != "" && strings.Contains(cgroups, id)
 	if !sameProcess || !inContainer {
-		return nil, fmt.Errorf("PID %d is not in the container's cgroup", pid)
+		return Process{}, fmt.Errorf("PID %d is not in the container's cgroup", pid)
 	}
 	return p, nil
 }

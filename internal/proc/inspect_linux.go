@@ -15,7 +15,7 @@ import (
 // tick is the unit of times in /proc, whatever the kernel's own rate.
 const tick = 10 * time.Millisecond
 
-func (p *LocalProcess) inspect(sig Signal) (Status, error) {
+func (p Process) inspect(sig Signal) (Status, error) {
 	var status Status
 	ps, err := p.status()
 	if err == nil {
@@ -42,7 +42,7 @@ func (p *LocalProcess) inspect(sig Signal) (Status, error) {
 
 // disposition returns a Status with the disposition, and with what was learned of
 // the process's sleep on the way.
-func (p *LocalProcess) disposition(ps procStatus, sig Signal) Status {
+func (p Process) disposition(ps procStatus, sig Signal) Status {
 	switch {
 	case sig == SIGKILL:
 		return Status{Disposition: Default}
@@ -83,7 +83,7 @@ func (p *LocalProcess) disposition(ps procStatus, sig Signal) Status {
 }
 
 // frozen reports false if the cgroup cannot be read.
-func (p *LocalProcess) frozen() bool {
+func (p Process) frozen() bool {
 	cgroups, _ := p.read("cgroup")
 	for line := range strings.Lines(cgroups) {
 		f := strings.SplitN(strings.TrimSuffix(line, "\n"), ":", 3)
@@ -100,7 +100,7 @@ func (p *LocalProcess) frozen() bool {
 		default:
 			continue
 		}
-		data, _ := os.ReadFile(p.root + "/sys/fs/cgroup" + file)
+		data, _ := os.ReadFile(p.Root + "/sys/fs/cgroup" + file)
 		if strings.Contains(string(data), want) {
 			return true
 		}
@@ -149,7 +149,7 @@ type procStatus struct {
 	switches                          string // changes each time it leaves a CPU
 }
 
-func (p *LocalProcess) status() (procStatus, error) {
+func (p Process) status() (procStatus, error) {
 	text, err := p.read("status")
 	if err != nil {
 		return procStatus{}, err

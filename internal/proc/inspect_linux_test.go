@@ -9,9 +9,34 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/crikit/crikit/internal/testing/pid1"
 )
+
+func TestMain(m *testing.M) {
+	pid1.Main()
+	m.Run()
+}
+
+func start(t testing.TB, program pid1.Program) (*pid1.Child, Process) {
+	t.Helper()
+	child, err := pid1.Start(program)
+	if errors.Is(err, errors.ErrUnsupported) && os.Getenv("CI") == "" {
+		t.Skip(err)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { child.End() })
+	p, err := Find(child.PID(), 0)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return child, p
+}
 
 // files are a process's in /proc or, with a leading slash, any others.
 type files map[string]string
@@ -35,7 +60,7 @@ func statusFile(state, nspid string, masks ...string) string {
 
 // withProc returns a live child whose /proc shows a sleeping PID 1, but for the
 // changes. An empty file is left out.
-func withProc(t *testing.T, pid int, changes files) *LocalProcess {
+func withProc(t *testing.T, pid int, changes files) Process {
 	t.Helper()
 	root := t.TempDir()
 	all := files{"stat": statFile("S", 1), "status": statusFile("S", "7\t1"), "wchan": "hrtimer_nanosleep"}
@@ -52,7 +77,7 @@ func withProc(t *testing.T, pid int, changes files) *LocalProcess {
 			t.Fatal(err)
 		}
 	}
-	return &LocalProcess{pid: pid, start: 100, root: root}
+	return Process{PID: pid, Start: 100, Root: root}
 }
 
 func TestInspectReadsProc(t *testing.T) {
@@ -105,12 +130,12 @@ func TestSignalThatIsIgnoredByDefaultIsDiscardedByAnyProcess(t *testing.T) {
 	}
 }
 
-func TestUnreadableProcIsNeitherAnExitNorALicenceToSignal(t *testing.T) {
+func TestUnreadableProcIsNoExit(t *testing.T) {
 	child, _ := start(t, pid1.Program{})
 	for _, stat := range []string{"", "7 (a) S 1", strings.Replace(statFile("S", 1), "100", "x", 1)} {
 		p := withProc(t, child.PID(), files{"stat": stat})
 		_, inspectErr := p.Inspect(t.Context(), SIGTERM)
-		for _, err := range []error{inspectErr, p.Signal(t.Context(), SIGKILL), p.Wait(t.Context())} {
+		for _, err := range []error{inspectErr, p.Check()} {
 			if err == nil || errors.Is(err, os.ErrProcessDone) || !strings.Contains(err.Error(), "/stat") {
 				t.Errorf("stat %q: got %v, want an error that names the file", stat, err)
 			}
@@ -122,9 +147,6 @@ func TestUnreadableProcIsNeitherAnExitNorALicenceToSignal(t *testing.T) {
 			t.Errorf("status %q: got %v, want an error that names the file", status, err)
 		}
 	}
-	if _, state := child.End(); !state.Exited() {
-		t.Errorf("the child ended with %v", state)
-	}
 }
 
 func TestProcOfAnotherNamespaceIsRefused(t *testing.T) {
@@ -133,10 +155,38 @@ func TestProcOfAnotherNamespaceIsRefused(t *testing.T) {
 	if err := p.find(); !errors.Is(err, os.ErrNotExist) {
 		t.Errorf("with no /proc/self: %v", err)
 	}
-	if err := os.Symlink(strconv.Itoa(os.Getpid()+1), p.root+"/proc/self"); err != nil {
+	if err := os.Symlink(strconv.Itoa(os.Getpid()+1), p.Root+"/proc/self"); err != nil {
 		t.Fatal(err)
 	}
 	if err := p.find(); err == nil || !strings.Contains(err.Error(), "another PID namespace") {
 		t.Errorf("with another /proc/self: %v", err)
+	}
+}
+
+func TestAgeIsTheTimeSinceTheStart(t *testing.T) {
+	began := time.Now()
+	_, p := start(t, pid1.Program{})
+	status, err := p.Inspect(t.Context(), SIGTERM)
+	if most := time.Since(began) + tick; err != nil || status.Disposition != Caught || status.Age <= 0 || status.Age > most {
+		t.Errorf("Inspect = %v aged %v, %v; want caught, aged %v at most", status, status.Age, err, most)
+	}
+}
+
+func TestSignalNumbersAreTheKernels(t *testing.T) {
+	for sig := Signal(1); sig <= 31; sig++ {
+		if got := unix.SignalNum(sig.String()); int(got) != int(sig) {
+			t.Errorf("%v is %d here, and %d to the kernel", sig, sig, got)
+		}
+	}
+}
+
+// BenchmarkPoll is the cost of one poll of a PID 1 that sleeps with no
+// handler.
+func BenchmarkPoll(b *testing.B) {
+	_, p := start(b, pid1.Program{Late: true})
+	for b.Loop() {
+		if _, err := p.Inspect(b.Context(), SIGTERM); err != nil {
+			b.Fatal(err)
+		}
 	}
 }

@@ -96,12 +96,7 @@ func (s Signal) ignoredByDefault() bool {
 	return s == sigCHLD || s == sigCONT || s == sigURG || s == sigWINCH
 }
 
-func (s Signal) valid() bool { return s >= 1 && s <= sigRTMax }
+// MaxSignal is the highest signal number.
+const MaxSignal = sigRTMax
 
-// CheckSignal returns [ErrInvalid] for a number that is no signal.
-func CheckSignal(s Signal) error {
-	if !s.valid() {
-		return fmt.Errorf("%w: signal %d is not between 1 and %d", ErrInvalid, s, sigRTMax)
-	}
-	return nil
-}
+func (s Signal) valid() bool { return s >= 1 && s <= MaxSignal }

@@ -6,6 +6,7 @@ import (
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/crikit/crikit/internal/localproc"
 	"github.com/crikit/crikit/internal/proc"
 	"github.com/crikit/crikit/lifecycle"
 )
@@ -18,7 +19,7 @@ import (
 // process must also be in a cgroup whose path has the container's ID, as under
 // containerd and CRI-O. The error wraps [os.ErrProcessDone] only if the status
 // says that the container has exited; after any other error it may be alive.
-func FindProcess(resp *runtimeapi.ContainerStatusResponse) (*proc.LocalProcess, error) {
+func FindProcess(resp *runtimeapi.ContainerStatusResponse) (*localproc.LocalProcess, error) {
 	in := ContainerStatus(resp.GetStatus())
 	if in.ID == "" {
 		return nil, fmt.Errorf("%w: the status names no container", lifecycle.ErrInvalid)
@@ -27,19 +28,19 @@ func FindProcess(resp *runtimeapi.ContainerStatusResponse) (*proc.LocalProcess, 
 	if err != nil {
 		return nil, fmt.Errorf("find the process of container %s: %w", in.ID, err)
 	}
-	return p, nil
+	return localproc.New(p), nil
 }
 
-func findProcess(in lifecycle.Instance, verbose string) (*proc.LocalProcess, error) {
+func findProcess(in lifecycle.Instance, verbose string) (proc.Process, error) {
 	if in.State == lifecycle.Exited {
-		return nil, os.ErrProcessDone
+		return proc.Process{}, os.ErrProcessDone
 	}
 	pid, err := proc.ContainerPID(verbose)
 	if err != nil {
-		return nil, fmt.Errorf("%w: %w", lifecycle.ErrInvalid, err)
+		return proc.Process{}, fmt.Errorf("%w: %w", lifecycle.ErrInvalid, err)
 	}
 	if pid <= 1 {
-		return nil, fmt.Errorf("%w: it is %v, with PID %d", lifecycle.ErrInvalid, in.State, pid)
+		return proc.Process{}, fmt.Errorf("%w: it is %v, with PID %d", lifecycle.ErrInvalid, in.State, pid)
 	}
 	return proc.FindInContainer(in.ID, verbose)
 }

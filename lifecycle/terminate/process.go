@@ -3,6 +3,7 @@ package terminate
 import (
 	"context"
 
+	"github.com/crikit/crikit/internal/localproc"
 	"github.com/crikit/crikit/internal/proc"
 )
 
@@ -48,7 +49,7 @@ type Inspector interface {
 // under a seccomp filter, or with half of the file descriptors taken) Wait polls
 // /proc, and Signal calls kill(2) straight after the check, which leaves a gap of
 // microseconds.
-type LocalProcess = proc.LocalProcess
+type LocalProcess = localproc.LocalProcess
 
 // FindProcess returns the process with a PID, in the caller's PID namespace,
 // and a start time: field 22 of /proc/PID/stat, which runc and CRI-O record.
@@ -59,5 +60,9 @@ type LocalProcess = proc.LocalProcess
 // less is [ErrInvalid]. On other systems than Linux the error is
 // [errors.ErrUnsupported].
 func FindProcess(pid int, startTime uint64) (*LocalProcess, error) {
-	return proc.FindProcess(pid, startTime)
+	p, err := proc.Find(pid, startTime)
+	if err != nil {
+		return nil, err
+	}
+	return localproc.New(p), nil
 }

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/crikit/crikit/internal/localproc"
 	"github.com/crikit/crikit/internal/proc"
 )
 
@@ -111,7 +112,7 @@ func (s *stop) wait(ctx context.Context) error {
 func (s *stop) waitOnce(ctx context.Context) error {
 	if local, ok := s.Process.(*LocalProcess); ok {
 		// Without a pidfd it polls, and those polls count with the Terminator's others.
-		return proc.Wait(ctx, local, s.pacer)
+		return localproc.Wait(ctx, local, s.pacer)
 	}
 	return s.Process.Wait(ctx)
 }

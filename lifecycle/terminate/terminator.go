@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/crikit/crikit/internal/enum"
+	"github.com/crikit/crikit/internal/localproc"
 	"github.com/crikit/crikit/internal/proc"
 )
 
@@ -150,7 +151,7 @@ func (r Request) check() error {
 	case r.Process == nil:
 		return fmt.Errorf("%w: nil process", ErrInvalid)
 	}
-	return proc.CheckSignal(r.Signal)
+	return localproc.CheckSignal(r.Signal)
 }
 
 func stopError(id string, err error) error { return fmt.Errorf("stop container %q: %w", id, err) }

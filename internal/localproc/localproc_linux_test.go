@@ -1,4 +1,4 @@
-package proc
+package localproc
 
 import (
 	"context"
@@ -7,17 +7,27 @@ import (
 	"math"
 	"os"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/crikit/crikit/internal/proc"
 	"github.com/crikit/crikit/internal/testing/pid1"
 )
 
 func TestMain(m *testing.M) {
 	pid1.Main()
 	m.Run()
+}
+
+func find(pid int, start uint64) (*LocalProcess, error) {
+	p, err := proc.Find(pid, start)
+	if err != nil {
+		return nil, err
+	}
+	return New(p), nil
 }
 
 func start(t testing.TB, program pid1.Program) (*pid1.Child, *LocalProcess) {
@@ -30,7 +40,7 @@ func start(t testing.TB, program pid1.Program) (*pid1.Child, *LocalProcess) {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { child.End() })
-	p, err := FindProcess(child.PID(), 0)
+	p, err := find(child.PID(), 0)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -45,8 +55,8 @@ func withAndWithoutPidfd(t *testing.T, test func(t *testing.T, noPidfd bool)) {
 // mustBeGone checks that each method takes the process for one that has exited.
 func mustBeGone(t *testing.T, p *LocalProcess) {
 	t.Helper()
-	_, inspectErr := p.Inspect(t.Context(), SIGTERM)
-	for _, err := range []error{inspectErr, p.Signal(t.Context(), SIGTERM), p.Signal(t.Context(), SIGKILL)} {
+	_, inspectErr := p.Inspect(t.Context(), proc.SIGTERM)
+	for _, err := range []error{inspectErr, p.Signal(t.Context(), proc.SIGTERM), p.Signal(t.Context(), proc.SIGKILL)} {
 		if !errors.Is(err, os.ErrProcessDone) {
 			t.Fatalf("got %v, want ErrProcessDone", err)
 		}
@@ -62,7 +72,7 @@ func TestWaitSeesTheExitOfAKilledProcess(t *testing.T) {
 		p.noPidfd = noPidfd
 		exited := make(chan error)
 		go func() { exited <- p.Wait(t.Context()) }()
-		if err := errors.Join(p.Signal(t.Context(), SIGKILL), <-exited); err != nil {
+		if err := errors.Join(p.Signal(t.Context(), proc.SIGKILL), <-exited); err != nil {
 			t.Fatal(err)
 		}
 		// It is a zombie now, and then it is reaped.
@@ -78,12 +88,12 @@ func TestWaitSeesTheExitOfAKilledProcess(t *testing.T) {
 func TestReusedPIDIsNotSignalled(t *testing.T) {
 	withAndWithoutPidfd(t, func(t *testing.T, noPidfd bool) {
 		unrelated, p := start(t, pid1.Program{})
-		stored, err := FindProcess(unrelated.PID(), p.StartTime()-1)
+		stored, err := find(unrelated.PID(), p.StartTime()-1)
 		if err != nil {
 			t.Fatal(err)
 		}
 		// Here the PID was given away after the process had been found.
-		held := &LocalProcess{pid: p.pid, start: p.start - 1}
+		held := New(proc.Process{PID: unrelated.PID(), Start: p.StartTime() - 1})
 		for _, stale := range []*LocalProcess{stored, held} {
 			stale.noPidfd = noPidfd
 			mustBeGone(t, stale)
@@ -97,14 +107,14 @@ func TestReusedPIDIsNotSignalled(t *testing.T) {
 func TestProcessThatWasNotFoundStaysGone(t *testing.T) {
 	child, _ := start(t, pid1.Program{})
 	child.End()
-	p, err := FindProcess(child.PID(), 0)
+	p, err := find(child.PID(), 0)
 	if err != nil {
 		t.Fatal(err)
 	}
 	successor, _ := start(t, pid1.Program{})
-	p.pid = successor.PID() // as if it had been given the same
+	p.process.PID = successor.PID() // as if it had been given the same
 	mustBeGone(t, p)
-	if p, err = FindProcess(p.pid, p.StartTime()); err != nil {
+	if p, err = find(p.process.PID, p.StartTime()); err != nil {
 		t.Fatal(err)
 	}
 	mustBeGone(t, p)
@@ -118,7 +128,7 @@ func TestThreadIsNotTakenForAProcess(t *testing.T) {
 	}
 	for _, thread := range threads {
 		if id, _ := strconv.Atoi(thread.Name()); id != child.PID() {
-			p, err := FindProcess(id, 0)
+			p, err := find(id, 0)
 			if err != nil {
 				t.Fatal(err)
 			}
@@ -137,10 +147,10 @@ func TestWaitEndsWithItsContextAndLeavesNoFileOpen(t *testing.T) {
 		if err := p.Wait(ctx); !errors.Is(err, context.DeadlineExceeded) {
 			t.Errorf("Wait = %v, want DeadlineExceeded", err)
 		}
-		if err := p.Signal(ctx, SIGKILL); !errors.Is(err, context.DeadlineExceeded) {
+		if err := p.Signal(ctx, proc.SIGKILL); !errors.Is(err, context.DeadlineExceeded) {
 			t.Errorf("Signal = %v, want DeadlineExceeded", err)
 		}
-		if err := p.Signal(t.Context(), SIGTERM); err != nil {
+		if err := p.Signal(t.Context(), proc.SIGTERM); err != nil {
 			t.Error(err)
 		}
 		if after, _ := os.ReadDir("/proc/self/fd"); len(after) > len(before) {
@@ -153,7 +163,7 @@ func TestPidfdIsUsedWhereTheKernelHasIt(t *testing.T) {
 	withAndWithoutPidfd(t, func(t *testing.T, noPidfd bool) {
 		_, p := start(t, pid1.Program{})
 		p.noPidfd = noPidfd
-		fd, kernelErr := unix.PidfdOpen(p.pid, 0)
+		fd, kernelErr := unix.PidfdOpen(p.process.PID, 0)
 		if kernelErr == nil {
 			unix.Close(fd)
 		}
@@ -170,45 +180,30 @@ func TestPidfdIsUsedWhereTheKernelHasIt(t *testing.T) {
 	})
 }
 
-func TestAgeIsTheTimeSinceTheStart(t *testing.T) {
-	began := time.Now()
-	_, p := start(t, pid1.Program{})
-	status, err := p.Inspect(t.Context(), SIGTERM)
-	if most := time.Since(began) + tick; err != nil || status.Disposition != Caught || status.Age <= 0 || status.Age > most {
-		t.Errorf("Inspect = %v aged %v, %v; want caught, aged %v at most", status, status.Age, err, most)
-	}
-}
-
 func TestBadPIDOrSignalIsRefused(t *testing.T) {
-	for _, pid := range []int{math.MinInt, -1000, -1, 0, 1, maxPID + 1, math.MaxInt} {
-		if p, err := FindProcess(pid, 0); p != nil || !errors.Is(err, ErrInvalid) {
-			t.Errorf("FindProcess(%d) = %v, %v; want ErrInvalid", pid, p, err)
+	for _, pid := range []int{math.MinInt, -1000, -1, 0, 1, 1<<22 + 1, math.MaxInt} {
+		if p, err := find(pid, 0); p != nil || !errors.Is(err, proc.ErrInvalid) {
+			t.Errorf("find(%d) = %v, %v; want ErrInvalid", pid, p, err)
 		}
 	}
 	_, p := start(t, pid1.Program{})
-	for _, sig := range []Signal{-1, 0, 65} {
+	for _, sig := range []proc.Signal{-1, 0, 65} {
 		_, inspectErr := p.Inspect(t.Context(), sig)
-		if err := p.Signal(t.Context(), sig); !errors.Is(err, ErrInvalid) || !errors.Is(inspectErr, ErrInvalid) {
+		if err := p.Signal(t.Context(), sig); !errors.Is(err, proc.ErrInvalid) || !errors.Is(inspectErr, proc.ErrInvalid) {
 			t.Errorf("signal %d: Signal = %v and Inspect = %v, want ErrInvalid", sig, err, inspectErr)
 		}
 	}
 }
 
-func TestSignalNumbersAreTheKernels(t *testing.T) {
-	for sig := Signal(1); sig <= 31; sig++ {
-		if got := unix.SignalNum(sig.String()); int(got) != int(sig) {
-			t.Errorf("%v is %d here, and %d to the kernel", sig, sig, got)
+func TestUnreadableProcIsNeitherAnExitNorALicenceToSignal(t *testing.T) {
+	child, p := start(t, pid1.Program{})
+	p.process.Root = t.TempDir()
+	for _, err := range []error{p.Signal(t.Context(), proc.SIGKILL), p.Wait(t.Context())} {
+		if err == nil || errors.Is(err, os.ErrProcessDone) || !strings.Contains(err.Error(), "/stat") {
+			t.Errorf("got %v, want an error that names the file", err)
 		}
 	}
-}
-
-// BenchmarkPoll is the cost of one poll of a PID 1 that sleeps with no
-// handler.
-func BenchmarkPoll(b *testing.B) {
-	_, p := start(b, pid1.Program{Late: true})
-	for b.Loop() {
-		if _, err := p.Inspect(b.Context(), SIGTERM); err != nil {
-			b.Fatal(err)
-		}
+	if _, state := child.End(); !state.Exited() {
+		t.Errorf("the child ended with %v", state)
 	}
 }

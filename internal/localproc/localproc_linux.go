@@ -1,74 +1,23 @@
-package proc
+package localproc
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"os"
-	"strconv"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/crikit/crikit/internal/proc"
 )
-
-func (p *LocalProcess) find() error {
-	// The /proc of another PID namespace describes other processes than those
-	// that a signal would reach.
-	self, err := os.Readlink(p.root + "/proc/self")
-	if err != nil {
-		return err
-	}
-	if self != strconv.Itoa(os.Getpid()) {
-		return errors.New("/proc belongs to another PID namespace")
-	}
-	st, err := p.stat()
-	if errors.Is(err, os.ErrProcessDone) {
-		p.start = cmp.Or(p.start, math.MaxUint64)
-		return nil
-	}
-	if OutOfFiles(err) && p.start != 0 {
-		return nil // Every call checks the start time anyway.
-	}
-	p.start = st.start
-	return err
-}
-
-// stat reads /proc/PID/stat. It returns os.ErrProcessDone if the process has
-// exited, whoever has its PID now.
-func (p *LocalProcess) stat() (procStat, error) {
-	st, err := p.statOnce()
-	if errors.Is(err, os.ErrProcessDone) {
-		// While another thread calls exec, a read can catch the first one dead.
-		return p.statOnce()
-	}
-	return st, err
-}
-
-func (p *LocalProcess) statOnce() (procStat, error) {
-	text, err := p.read("stat")
-	if err != nil {
-		// A missing file proves nothing: hidepid hides live processes.
-		if errors.Is(unix.Kill(p.pid, 0), unix.ESRCH) {
-			err = os.ErrProcessDone
-		}
-		return procStat{}, err
-	}
-	st, err := parseStat(text)
-	reused := p.start != 0 && st.start != p.start
-	if err == nil && (st.exited || st.thread || reused) {
-		err = os.ErrProcessDone
-	}
-	return st, err
-}
 
 // open checks that the process lives, and returns a pidfd for it, or nil if the
 // kernel gives none or file descriptors are scarce.
 func (p *LocalProcess) open() (*os.File, error) {
 	fd, pidfdErr := -1, errors.ErrUnsupported
 	if !p.noPidfd {
-		fd, pidfdErr = unix.PidfdOpen(p.pid, 0)
+		fd, pidfdErr = unix.PidfdOpen(p.process.PID, 0)
 	}
 	var pidfd *os.File
 	if pidfdErr == nil && scarce(fd) {
@@ -80,7 +29,7 @@ func (p *LocalProcess) open() (*os.File, error) {
 		pidfd = os.NewFile(uintptr(fd), "pidfd")
 	}
 	// The order matters: a process that has the PID now had it a moment ago.
-	if _, err := p.stat(); err != nil {
+	if err := p.process.Check(); err != nil {
 		pidfd.Close()
 		return nil, err
 	}
@@ -95,7 +44,7 @@ func scarce(fd int) bool {
 	return unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) == nil && uint64(fd) >= limit.Cur/2
 }
 
-func (p *LocalProcess) signal(sig Signal) error {
+func (p *LocalProcess) signal(sig proc.Signal) error {
 	pidfd, err := p.open()
 	if err != nil {
 		return err
@@ -105,7 +54,7 @@ func (p *LocalProcess) signal(sig Signal) error {
 		err = unix.PidfdSendSignal(int(pidfd.Fd()), unix.Signal(sig), nil, 0)
 	}
 	if pidfd == nil || errors.Is(err, unix.ENOSYS) {
-		err = unix.Kill(p.pid, unix.Signal(sig))
+		err = unix.Kill(p.process.PID, unix.Signal(sig))
 	}
 	if errors.Is(err, unix.ESRCH) {
 		return os.ErrProcessDone
@@ -113,7 +62,7 @@ func (p *LocalProcess) signal(sig Signal) error {
 	return err
 }
 
-func (p *LocalProcess) wait(ctx context.Context, pacer *Pacer) error {
+func (p *LocalProcess) wait(ctx context.Context, pacer *proc.Pacer) error {
 	pidfd, err := p.open()
 	if pidfd != nil {
 		defer pidfd.Close()
@@ -123,12 +72,12 @@ func (p *LocalProcess) wait(ctx context.Context, pacer *Pacer) error {
 	}
 	leave := pacer.Join()
 	defer leave()
-	for err == nil || OutOfFiles(err) {
+	for err == nil || proc.OutOfFiles(err) {
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
 		case <-time.After(pacer.Interval()):
-			_, err = p.stat()
+			err = p.process.Check()
 		}
 	}
 	if errors.Is(err, os.ErrProcessDone) {
