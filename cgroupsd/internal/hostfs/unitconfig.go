@@ -4,6 +4,7 @@ package hostfs
 
 import (
 	"errors"
+	"fmt"
 	"maps"
 	"os"
 	"path/filepath"
@@ -80,10 +81,26 @@ func ReadUnitConfig(searchPath []string, unit string) (*UnitConfig, error) {
 	return c, errors.Join(errs...)
 }
 
+// maxUnitFileSize bounds what is read of a unit file or a drop-in.
+const maxUnitFileSize = 1 << 20
+
+// readUnitFile reads only a regular file, since a pipe or a device may never end.
+// Anything else has no settings, like the link to /dev/null that masks a unit.
+func readUnitFile(path string) (string, error) {
+	info, err := os.Stat(path)
+	if err != nil || !info.Mode().IsRegular() {
+		return "", err
+	}
+	if info.Size() > maxUnitFileSize {
+		return "", fmt.Errorf("%s has more than %d bytes", path, maxUnitFileSize)
+	}
+	return readFile(path)
+}
+
 // read is as forgiving as systemd, which skips a line that it cannot parse.
 // go-systemd's parser gives up on the file instead.
 func (c *UnitConfig) read(path string) error {
-	text, err := readFile(path)
+	text, err := readUnitFile(path)
 	if err != nil && !Gone(err) {
 		return err
 	}

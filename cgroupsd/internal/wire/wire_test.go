@@ -102,6 +102,18 @@ func TestHostileMessagesCostNoMemory(t *testing.T) {
 	}
 }
 
+// The limit is spelled out, so that a change of MaxSize does not pass unnoticed.
+func TestMessageOfMoreThan8MiBIsRefused(t *testing.T) {
+	const limit = 8 << 20
+	body := strings.Repeat("\x00", limit-len(forge("y", "")))
+	if frame, err := wire.Read(bufio.NewReader(bytes.NewReader(forge("y", body)))); len(frame) != limit || err != nil {
+		t.Errorf("at the limit: read %d bytes, %v", len(frame), err)
+	}
+	if _, err := wire.Read(bufio.NewReader(bytes.NewReader(forge("y", body+"\x00")))); err == nil || !strings.Contains(err.Error(), "exceeds the limit") {
+		t.Errorf("one byte over the limit: %v", err)
+	}
+}
+
 func TestStoreTakesOnlyTheExactTypes(t *testing.T) {
 	msg, err := decode(encode(t, binary.LittleEndian, uint32(65)))
 	if err != nil {
