@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"maps"
 
 	"github.com/crikit/crikit/reservation"
 	"github.com/crikit/crikit/reservation/reservationcri"
@@ -12,6 +13,7 @@ import (
 type registrar interface {
 	Reserve(ctx context.Context, name, id string) ([]reservation.Holder, error)
 	Observe(id string, state reservation.State) error
+	Release(id string) error
 }
 
 // plainRegistrar works as CRI-O's and containerd's do: it maps names to IDs, and
@@ -27,6 +29,11 @@ func (r plainRegistrar) Reserve(_ context.Context, name, id string) ([]reservati
 }
 
 func (plainRegistrar) Observe(string, reservation.State) error { return nil }
+
+func (r plainRegistrar) Release(id string) error {
+	maps.DeleteFunc(r, func(_, holder string) bool { return holder == id })
+	return nil
+}
 
 // smallRuntime is the part of a runtime that deals with containers' names.
 type smallRuntime struct {
@@ -68,8 +75,15 @@ func (f fixes) exitedHolder(ctx context.Context, fixed bool) (observation, error
 		r.names = registry
 	}
 	const name = "k8s_app_web-0_default_old_2"
-	if err := r.run(ctx, name, "c1"); err != nil {
+	// The first creation fails before there is a container, and gives the name back.
+	if _, err := r.names.Reserve(ctx, name, "c0"); err != nil {
 		return observation{}, err
+	}
+	if err := r.names.Release("c0"); err != nil {
+		return observation{}, err
+	}
+	if err := r.run(ctx, name, "c1"); err != nil {
+		return observation{}, fmt.Errorf("after a release: %w", err)
 	}
 	if err := r.run(ctx, name, "c2"); !reservationcri.IsConflict(err) {
 		return observed(false, "a running container's name was not kept: %v", err)
