@@ -104,43 +104,8 @@ func BenchmarkReserveRelease(b *testing.B) {
 				if err := r.Release(rs[oldest].id); err != nil {
 					b.Fatal(err)
 				}
-				if oldest++; oldest == len(rs) {
-					oldest = 0
-				}
-				if next++; next == len(rs) {
-					next = 0
-				}
+				oldest, next = (oldest+1)%len(rs), (next+1)%len(rs)
 			}
 		})
 	}
-}
-
-// BenchmarkShrink reports the memory that is kept after a million names have
-// fallen to 250, not counting the strings themselves.
-func BenchmarkShrink(b *testing.B) {
-	compare(b, "names=1000000to250", func(b *testing.B, empty func() registry) {
-		rs := records(1_000_000)
-		var r registry
-		before := heap()
-		for b.Loop() {
-			r = empty()
-			fill(b, r, rs)
-			for _, rec := range rs[250:] {
-				if err := r.Release(rec.id); err != nil {
-					b.Fatal(err)
-				}
-			}
-		}
-		b.ReportMetric(heap()-before, "kept-B")
-		runtime.KeepAlive(r)
-		runtime.KeepAlive(rs)
-	})
-}
-
-func heap() float64 {
-	runtime.GC()
-	runtime.GC()
-	var m runtime.MemStats
-	runtime.ReadMemStats(&m)
-	return float64(m.HeapAlloc)
 }

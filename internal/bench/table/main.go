@@ -51,12 +51,12 @@ func run(in io.Reader, out io.Writer) error {
 		if len(r.crikit) == 0 || len(r.peer) == 0 && !t.absolute {
 			return fmt.Errorf("%s has %s for only one side", r.name, r.unit)
 		}
-		if keptWithoutTarget := r.name == "Dedupe/entries=250" && r.unit == "ns/op"; !aimed && !keptWithoutTarget {
+		if !aimed {
 			continue
 		}
 		crikit := median(r.crikit)
 		var peer float64
-		var baseline, ratio, aim, met string
+		var baseline, ratio string
 		if len(r.peer) > 0 {
 			peer = median(r.peer)
 			baseline = number(peer)
@@ -64,13 +64,11 @@ func run(in io.Reader, out io.Writer) error {
 		if peer != 0 {
 			ratio = number(crikit / peer)
 		}
-		if aimed {
-			aim, met = t.text, "**no**"
-			if t.met(crikit, peer) {
-				met = "yes"
-			}
+		met := "**no**"
+		if t.met(crikit, peer) {
+			met = "yes"
 		}
-		cells := []string{r.name, r.unit, number(crikit), baseline, ratio, aim, met}
+		cells := []string{r.name, r.unit, number(crikit), baseline, ratio, t.text, met}
 		table += "|" + strings.Join(cells, "|") + "|\n"
 	}
 	_, err = io.WriteString(out, table)

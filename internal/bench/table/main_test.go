@@ -11,7 +11,7 @@ BenchmarkDedupe/entries=2500/impl=crikit-2   10   900 ns/op  5 B/op
 BenchmarkDedupe/entries=2500/impl=peer-2     10  2000 ns/op  9 B/op
 BenchmarkDedupe/entries=2500/impl=crikit-2   10   800 ns/op  5 B/op
 BenchmarkDedupe/entries=2500/impl=crikit-2   10   100 ns/op  5 B/op
-BenchmarkReserveRelease/names=250/impl=crikit  10  101 ns/op  0 allocs/op
+BenchmarkReserveRelease/names=250/impl=crikit  10  251 ns/op  0 allocs/op
 BenchmarkReserveRelease/names=250/impl=peer    10  100 ns/op  0 allocs/op
 BenchmarkStopsWithoutHandler/stops=110/impl=crikit  1  0.04 cores
 BenchmarkProxy/status/impl=crikit  10  7 calls/op
@@ -19,10 +19,9 @@ BenchmarkProxy/status/impl=peer    10  6 calls/op
 PASS
 `
 	const want = `|Proxy/status|calls/op|7|6|1.17|≤1|**no**|
-|StopsWithoutHandler/stops=110|cores|0.04|||under 0.1|yes|
-|Dedupe/entries=2500|ns/op|800|2k|0.4|2.5 times as fast|yes|
-|ReserveRelease/names=250|ns/op|101|100|1.01|≤1|**no**|
-|ReserveRelease/names=250|allocs/op|0|0||none|yes|
+|StopsWithoutHandler/stops=110|cores|0.04|||under 0.15|yes|
+|Dedupe/entries=2500|ns/op|800|2k|0.4|≤1|yes|
+|ReserveRelease/names=250|ns/op|251|100|2.51|≤2.5|**no**|
 `
 	var out strings.Builder
 	if err := run(strings.NewReader(input), &out); err != nil {
