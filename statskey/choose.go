@@ -10,7 +10,8 @@ import (
 // candidate is the entry of one value, and what becomes of that value.
 type candidate struct {
 	Entry
-	reason Reason // It is zero if the value is kept.
+	reason Reason     // It is zero if the value is kept.
+	next   *candidate // This is the next one with the same pod name.
 }
 
 type podName struct{ namespace, name string }
@@ -18,24 +19,34 @@ type podName struct{ namespace, name string }
 // choose sets the reason of each candidate that is to be dropped. Of two with equal
 // entries it keeps the first.
 func choose(candidates []candidate, opts Options) {
-	pods := map[podName][]*candidate{}
-	for i := range candidates {
+	firstOfPod := map[podName]*candidate{}
+	for i := range slices.Backward(candidates) {
 		c := &candidates[i]
 		if name := (podName{c.Key.Namespace, c.Key.Pod}); name.namespace != "" && name.name != "" {
-			pods[name] = append(pods[name], c)
+			c.next = firstOfPod[name]
+			firstOfPod[name] = c
 		}
 	}
-	for _, pod := range pods {
-		slices.SortStableFunc(pod, byUIDAndContainer)
-		severalUIDs := pod[0].UID != pod[len(pod)-1].UID
-		if severalUIDs && !opts.PerUID {
-			dropOtherUIDs(pod, opts.KeepLiveUIDs)
+	var pod []*candidate
+	for _, first := range firstOfPod {
+		pod = pod[:0]
+		for c := first; c != nil; c = c.next {
+			pod = append(pod, c)
 		}
-		dropDuplicates(pod)
-		for _, c := range pod {
-			if c.terminated() && (c.reason != 0 || opts.LiveOnly) {
-				c.reason = Terminated
-			}
+		chooseInPod(pod, opts)
+	}
+}
+
+func chooseInPod(pod []*candidate, opts Options) {
+	slices.SortStableFunc(pod, byUIDAndContainer)
+	severalUIDs := pod[0].UID != pod[len(pod)-1].UID
+	if severalUIDs && !opts.PerUID {
+		dropOtherUIDs(pod, opts.KeepLiveUIDs)
+	}
+	dropDuplicates(pod)
+	for _, c := range pod {
+		if c.terminated() && (c.reason != 0 || opts.LiveOnly) {
+			c.reason = Terminated
 		}
 	}
 }
@@ -56,7 +67,7 @@ func byUIDAndContainer(a, b *candidate) int {
 func dropDuplicates(pod []*candidate) {
 	for len(pod) > 0 {
 		n := 1
-		for n < len(pod) && pod[n].UID == pod[0].UID && pod[n].Key == pod[0].Key {
+		for n < len(pod) && pod[n].UID == pod[0].UID && pod[n].Key.Container == pod[0].Key.Container {
 			n++
 		}
 		kept := outermost(pod[:n])
