@@ -76,7 +76,8 @@ func TestEveryFaultOccursAndIsFixed(t *testing.T) {
 		{"FAULT 2 copies running 0 stops", "ok 1 copy running 1 stop"},
 		{"FAULT 1 start after deletion 1 running", "ok 0 starts after deletion 0 running"},
 		{"program saw 0 signals FAULT killed", "program saw 1 signal ok exit 0"},
-		{"program saw 1 signal FAULT failed", "program saw 2 signals ok updated"},
+		{"program saw 1 signal FAULT stopped", "program saw 2 signals ok stopped"},
+		{"exit code 137", "exit code 0"},
 		{"FAULT failed: UnitExists memory.max is max", "ok updated memory.max is 268435456"},
 		{"FAULT failed: connection closed memory.max is missing", "ok created memory.max is 268435456"},
 		{"FAULT 2 series, 1 duplicate", "ok 1 series, 0 duplicates from UID new"},
@@ -104,6 +105,7 @@ func breakages() []breakage {
 		breakage{"deleted", func(f *fixes) { f.onDelete = (*lifecycle.Gate).Forget }, "FAULT 1 start after deletion"},
 		breakage{"handler", func(f *fixes) { f.process = blind }, "FAULT killed"},
 		breakage{"hangs", func(f *fixes) { f.terminate.RepeatAfter = 0 }, "FAULT killed"},
+		breakage{"MinAge", func(f *fixes) { f.minAgeAtStop = 0 }, "exit code 137"},
 		breakage{"UID", func(f *fixes) { f.stats.KeepLiveUIDs = true }, "FAULT 2 series, 1 duplicate"},
 	)
 }

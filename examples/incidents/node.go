@@ -19,8 +19,9 @@ type node struct {
 
 var web = lifecycletest.Pod{Name: "web-0", UID: "old"}
 
-// newNode starts a node, with the interceptor if intercept is set.
-func (f fixes) newNode(intercept bool, kubelet lifecycletest.KubeletOptions) (n *node, err error) {
+// newNode starts a node, with the interceptor if intercept is set. Calls pass
+// through inRuntime after that, as they reach the runtime.
+func (f fixes) newNode(intercept bool, kubelet lifecycletest.KubeletOptions, inRuntime ...grpc.UnaryServerInterceptor) (n *node, err error) {
 	n = &node{runtime: lifecycletest.NewRuntime(lifecycletest.RuntimeOptions{})}
 	var opts lifecycletest.ServerOptions
 	if intercept {
@@ -29,6 +30,7 @@ func (f fixes) newNode(intercept bool, kubelet lifecycletest.KubeletOptions) (n 
 		}
 		opts.Unary = []grpc.UnaryServerInterceptor{n.interceptor.UnaryServerInterceptor()}
 	}
+	opts.Unary = append(opts.Unary, inRuntime...)
 	if n.server, err = lifecycletest.Serve(n.runtime, opts); err != nil {
 		return nil, err
 	}

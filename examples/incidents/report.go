@@ -14,7 +14,7 @@ const (
 	markWidth = len("FAULT ")
 )
 
-const fakes = `Real: the library, gRPC, D-Bus framing, and the processes that get SIGTERM.
+const fakes = `Real: the library, gRPC, D-Bus framing, and the processes that terminate stops.
 Fake: the kubelet, the runtime, systemd and its cgroup files. For real ones, see internal/e2e/run.`
 
 type result struct {

@@ -35,21 +35,23 @@ type scenario struct {
 
 // fixes is how the replays use the library. The tests break each field in turn.
 type fixes struct {
-	interceptor crikit.Options
-	names       reservation.Options
-	onDelete    func(gate *lifecycle.Gate, uid string)
-	process     func(*terminate.LocalProcess) terminate.Process
-	terminate   terminate.Options
-	slices      sliceFixes
-	stats       statskey.Options
+	interceptor  crikit.Options
+	minAgeAtStop time.Duration
+	names        reservation.Options
+	onDelete     func(gate *lifecycle.Gate, uid string)
+	process      func(*terminate.LocalProcess) terminate.Process
+	terminate    terminate.Options
+	slices       sliceFixes
+	stats        statskey.Options
 }
 
 func working() fixes {
 	return fixes{
-		onDelete:  (*lifecycle.Gate).MarkDeleted,
-		process:   func(p *terminate.LocalProcess) terminate.Process { return p },
-		terminate: terminate.Options{RepeatAfter: 200 * time.Millisecond},
-		slices:    workingSliceFixes(),
+		minAgeAtStop: startUp + 100*time.Millisecond,
+		onDelete:     (*lifecycle.Gate).MarkDeleted,
+		process:      func(p *terminate.LocalProcess) terminate.Process { return p },
+		terminate:    terminate.Options{RepeatAfter: 200 * time.Millisecond},
+		slices:       workingSliceFixes(),
 	}
 }
 
@@ -69,6 +71,7 @@ func scenarios(f fixes) []scenario {
 		{fault3, "The pod is deleted while its container is being created", f.deletedPod},
 		{fault3, "SIGTERM reaches PID 1 before its handler is installed", f.lateHandler},
 		{fault3, "The program catches SIGTERM and hangs (opt-in repeat)", f.caughtAndHung},
+		{fault3, "It does so in start-up (the interceptor's MinAgeAtStop)", f.stoppedWhileStarting},
 		{fault4, "The slice is left over, and 256 MiB is asked for", f.slices.sliceExists},
 		{fault4, "dbus restarts, and then 256 MiB is asked for", f.slices.busRestart},
 		{fault5, "A pod is recreated under the same name, with a new UID", f.twoUIDs},
