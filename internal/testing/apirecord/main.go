@@ -133,6 +133,9 @@ func describeType(obj *types.TypeName, show func(types.Type) string) (lines []st
 	switch u := t.Underlying().(type) {
 	case *types.Struct:
 		lines = append(lines, "struct")
+		if types.Comparable(t) { // A new field can take that away.
+			lines = append(lines, "comparable")
+		}
 		for f := range u.Fields() {
 			if f.Exported() {
 				lines = append(lines, "struct, "+f.Name()+" "+show(f.Type()))
