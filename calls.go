@@ -11,7 +11,7 @@ import (
 	"github.com/crikit/crikit/internal/fix/creation"
 	"github.com/crikit/crikit/internal/fix/missedexit"
 	"github.com/crikit/crikit/internal/fix/unknown"
-	"github.com/crikit/crikit/reservation/reservationcri"
+	"github.com/crikit/crikit/internal/names"
 )
 
 // This file has one method for each CRI call that a fix reads. The fixes do not
@@ -104,7 +104,7 @@ func creationError(err error) error {
 	if errors.As(err, &panicked) {
 		panicked.Raise()
 	}
-	return reservationcri.ToStatus(err)
+	return names.ToStatus(err)
 }
 
 func (i *Interceptor) startContainer(ctx context.Context, req *runtimeapi.StartContainerRequest,

@@ -15,7 +15,7 @@ import (
 	"github.com/crikit/crikit/internal/fix/stats"
 	"github.com/crikit/crikit/internal/fix/times"
 	"github.com/crikit/crikit/internal/fix/unknown"
-	"github.com/crikit/crikit/reservation/reservationcri"
+	"github.com/crikit/crikit/internal/names"
 )
 
 // ErrInvalid is wrapped by the error for a nil runtime or bad options.
@@ -79,7 +79,7 @@ func newInterceptor(h *host, opts Options) (*Interceptor, error) {
 		stats:      stats.New(node, stats.Settings{Disable: opts.DisableStatsDedupe, Report: reportDropped}),
 		creations: creation.New(node, h, creation.Settings{
 			Namer:                 opts.Style,
-			IsCRIO:                opts.Style == reservationcri.CRIO,
+			IsCRIO:                opts.Style == names.CRIO,
 			CreateTimeout:         cmp.Or(opts.CreateTimeout, defaultCreateTimeout),
 			DisableJoin:           opts.DisableJoin,
 			DisableHiding:         opts.DisableHiding,

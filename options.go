@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/crikit/crikit/reservation/reservationcri"
+	"github.com/crikit/crikit/internal/names"
 )
 
 // defaultCreateTimeout leaves a creation that hangs once, with the kubelet's
@@ -36,10 +36,11 @@ type Options struct {
 	// it does so only once its creations have timed out for an hour.
 	CreateTimeout time.Duration
 
-	// Style is how names are spelled in conflict errors. With CRIO, or if the
-	// runtime's Version says that it is CRI-O, a creation is left to the runtime
-	// until three calls in a row for one container or sandbox have timed out.
-	Style reservationcri.Style
+	// Style is reservationcri.Containerd, the default, or reservationcri.CRIO. It is
+	// how names are spelled in conflict errors. With CRIO, or if the runtime's Version
+	// says that it is CRI-O, a creation is left to the runtime until three calls in a
+	// row for one container or sandbox have timed out.
+	Style names.Style
 
 	// IsAlive, if set, says whether anything runs in the container or sandbox
 	// with an ID. After an error the kernel is asked, as it is by default.
@@ -110,7 +111,7 @@ func (o Options) check() error {
 		return fmt.Errorf("%w: CreateTimeout is %v", ErrInvalid, o.CreateTimeout)
 	case o.MinAgeAtStop < 0:
 		return fmt.Errorf("%w: MinAgeAtStop is %v", ErrInvalid, o.MinAgeAtStop)
-	case o.Style != reservationcri.Containerd && o.Style != reservationcri.CRIO:
+	case o.Style != names.Containerd && o.Style != names.CRIO:
 		return fmt.Errorf("%w: no such Style: %d", ErrInvalid, int(o.Style))
 	}
 	return nil

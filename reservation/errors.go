@@ -1,55 +1,32 @@
 package reservation
 
 import (
-	"errors"
 	"fmt"
-	"reflect"
+
+	"github.com/crikit/crikit/internal/conflict"
 )
 
-// MaxLength is the most bytes in a name, an ID, a stage or a key.
-const MaxLength = 4096
+// MaxLength is the most bytes in a name, an ID, a stage or a key: 4096.
+const MaxLength = conflict.MaxLength
 
 var (
 	// ErrInvalid is wrapped by the error for bad input, which changes nothing.
-	ErrInvalid = errors.New("invalid argument")
+	ErrInvalid = conflict.ErrInvalid
 	// ErrClosed is the error for a change asked of a closed registry.
-	ErrClosed = errors.New("name registry is closed")
+	ErrClosed = conflict.ErrClosed
 )
 
-// ConflictError says that a name is held by another container or sandbox. Its
-// text contains "name is reserved".
-type ConflictError struct {
-	Holder Holder
-	// Err, if not nil, is why the holder could not be removed or waited for.
-	Err error
-}
-
-// Error describes the name and its holder.
-func (e *ConflictError) Error() string {
-	s := fmt.Sprintf("name is reserved: %q is held by %s", e.Holder.Name, e.Holder)
-	if e.Err != nil {
-		s += ": " + e.Err.Error()
-	}
-	return s
-}
-
-// Conflict marks the error for containerd's errdefs.IsConflict.
-func (e *ConflictError) Conflict() {}
-
-// Is reports whether Err matches target. There is no Unwrap, because gRPC
-// would answer with the code of a status inside Err, and a conflict must never
+// ConflictError says that a name is held by another container or sandbox. It is a
+// struct with these fields:
+//
+//	Holder Holder // Who has the name.
+//	Err    error  // Why the holder could not be removed or waited for, or nil.
+//
+// A *ConflictError is an error whose text contains "name is reserved". Its Conflict
+// method marks it for containerd's errdefs.IsConflict. errors.Is and errors.As
+// search Err, but a gRPC status inside it stays hidden, since a conflict must never
 // read as NotFound.
-func (e *ConflictError) Is(target error) bool { return errors.Is(e.Err, target) }
-
-// As lets [errors.As] search Err, for anything but a gRPC status.
-func (e *ConflictError) As(target any) bool {
-	// gRPC's target is an interface of its own, which has no exported name.
-	wanted := reflect.TypeOf(target).Elem()
-	if _, isStatus := wanted.MethodByName("GRPCStatus"); isStatus && wanted.Kind() == reflect.Interface {
-		return false
-	}
-	return errors.As(e.Err, target)
-}
+type ConflictError = conflict.ConflictError
 
 // checkText refuses a string that is empty or too long.
 func checkText(what, s string) error {

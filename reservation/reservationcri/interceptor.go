@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"google.golang.org/grpc"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/crikit/crikit/internal/cri"
 	"github.com/crikit/crikit/internal/fix/creation"
+	"github.com/crikit/crikit/internal/names"
 	"github.com/crikit/crikit/reservation"
 )
 
@@ -103,11 +105,11 @@ type Interceptor struct {
 func NewInterceptor(runtime Runtime, opts Options) (*Interceptor, error) {
 	switch {
 	case runtime == nil:
-		return nil, invalid("nil runtime")
+		return nil, fmt.Errorf("%w: nil runtime", reservation.ErrInvalid)
 	case opts.CreateTimeout < 0:
-		return nil, invalid("negative timeout")
+		return nil, fmt.Errorf("%w: negative timeout", reservation.ErrInvalid)
 	}
-	if err := opts.Style.check(); err != nil {
+	if err := names.Check(opts.Style); err != nil {
 		return nil, err
 	}
 	node := cri.NewNode(runtime, cri.Settings{
@@ -221,7 +223,7 @@ func (o Options) report(ctx context.Context, e cri.Event) {
 	}
 	r := e.About
 	pod := &runtimeapi.PodSandboxMetadata{Name: r.Pod, Namespace: r.Namespace, Uid: r.UID}
-	h := creation.Describe(cmp.Or(e.Name, o.Style.join(r.Name, pod, r.Attempt)), r)
+	h := creation.Describe(cmp.Or(e.Name, names.Join(o.Style, r.Name, pod, r.Attempt)), r)
 	if r.ID == "" {
 		h.State = reservation.Creating
 	}

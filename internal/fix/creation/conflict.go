@@ -3,8 +3,8 @@ package creation
 import (
 	"strings"
 
+	"github.com/crikit/crikit/internal/conflict"
 	"github.com/crikit/crikit/internal/cri"
-	"github.com/crikit/crikit/reservation"
 )
 
 // IsConflict reports whether an error says that a name is held. It goes by the
@@ -26,15 +26,15 @@ func IsConflict(err error) bool {
 }
 
 // Describe returns a record as the holder of a name.
-func Describe(name string, r cri.Record) reservation.Holder {
-	h := reservation.Holder{Name: name, ID: r.ID, Since: r.Time()}
+func Describe(name string, r cri.Record) conflict.Holder {
+	h := conflict.Holder{Name: name, ID: r.ID, Since: r.Time()}
 	switch r.State {
 	case cri.Created, cri.Ready:
-		h.State = reservation.Created
+		h.State = conflict.Created
 	case cri.Running:
-		h.State = reservation.Running
+		h.State = conflict.Running
 	case cri.Exited:
-		h.State = reservation.Exited
+		h.State = conflict.Exited
 	}
 	return h
 }

@@ -104,7 +104,7 @@ func (f *Fix) RunPodSandbox(ctx context.Context, c *cri.Creation, req *runtimeap
 type HandlerPanic struct{ *group.Panic }
 
 // CreateContainer serves the creation of a container. An error of the fix's own is
-// a *reservation.ConflictError or a [*HandlerPanic].
+// a *conflict.ConflictError or a [*HandlerPanic].
 func (f *Fix) CreateContainer(ctx context.Context, c *cri.Creation, req *runtimeapi.CreateContainerRequest,
 	next cri.Handler[*runtimeapi.CreateContainerRequest, *runtimeapi.CreateContainerResponse],
 ) (*runtimeapi.CreateContainerResponse, error) {

@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/crikit/crikit/internal/conflict"
 	"github.com/crikit/crikit/internal/cri"
-	"github.com/crikit/crikit/reservation"
 )
 
 // holder is a container or sandbox that has the name of a request.
@@ -215,5 +215,5 @@ func conflictWith(ctx context.Context, r *request, h holder) error {
 	if !h.reported {
 		r.emit(ctx, cri.Event{Kind: cri.NameConflict, About: h.Record, Detail: "its state is " + described.State.String(), Err: h.cause})
 	}
-	return &reservation.ConflictError{Holder: described, Err: h.cause}
+	return &conflict.ConflictError{Holder: described, Err: h.cause}
 }

@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/crikit/crikit/internal/conflict"
 	"github.com/crikit/crikit/internal/cri"
-	"github.com/crikit/crikit/reservation"
 )
 
 // retryWait is how long a retry waits. A pod has one worker in the kubelet, and
@@ -86,7 +86,7 @@ func (f *Fix) awaitBriefly(ctx context.Context, p *pending) (result, error) {
 	case <-ctx.Done():
 	}
 	if !isClosed(p.done) {
-		return result{}, &reservation.ConflictError{Holder: reservation.Holder{Name: p.name, State: reservation.Creating, Since: p.since}}
+		return result{}, &conflict.ConflictError{Holder: conflict.Holder{Name: p.name, State: conflict.Creating, Since: p.since}}
 	}
 	return p.result, f.errorForRetry(p)
 }

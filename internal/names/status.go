@@ -1,4 +1,4 @@
-package reservationcri
+package names
 
 import (
 	"context"
@@ -7,7 +7,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/crikit/crikit/reservation"
+	"github.com/crikit/crikit/internal/conflict"
 )
 
 // ToStatus gives an error of package reservation its gRPC code, and keeps its
@@ -15,17 +15,17 @@ import (
 // the wait for its holder. Bad input is InvalidArgument, and use after Close is
 // Unavailable. Any other error, and nil, is returned as it is.
 func ToStatus(err error) error {
-	var conflict *reservation.ConflictError
+	var held *conflict.ConflictError
 	var code codes.Code
 	switch {
-	case errors.As(err, &conflict):
+	case errors.As(err, &held):
 		code = codes.AlreadyExists
-		if errors.Is(conflict, context.DeadlineExceeded) || errors.Is(conflict, context.Canceled) {
-			code = status.FromContextError(conflict).Code()
+		if errors.Is(held, context.DeadlineExceeded) || errors.Is(held, context.Canceled) {
+			code = status.FromContextError(held).Code()
 		}
-	case errors.Is(err, reservation.ErrInvalid):
+	case errors.Is(err, conflict.ErrInvalid):
 		code = codes.InvalidArgument
-	case errors.Is(err, reservation.ErrClosed):
+	case errors.Is(err, conflict.ErrClosed):
 		code = codes.Unavailable
 	default:
 		return err
