@@ -130,3 +130,26 @@ func TestHookThatRepeatsTheCallDoesNotBlock(t *testing.T) {
 		}
 	}
 }
+
+// An expiry is reported on a timer's goroutine, where the host cannot recover.
+func TestPanicInOnEventAtAnExpiryDoesNotEndTheProcess(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		reported := false
+		names, err := reservation.New(reservation.NoRecords, reservation.Options{OnEvent: func(context.Context, reservation.Event) {
+			reported = true
+			panic("a bug")
+		}})
+		if err != nil {
+			t.Fatal(err)
+		}
+		ctx, giveUp := context.WithCancel(t.Context())
+		run := func(context.Context) error { giveUp(); return nil }
+		if _, err := names.Create(ctx, reservation.Creation{Name: "n", ID: "c1", Run: run, Commit: func() {}}); err == nil {
+			t.Fatal("the result was collected")
+		}
+		time.Sleep(time.Hour)
+		if err := names.Close(); err != nil || !reported || len(names.List()) != 0 {
+			t.Errorf("Close = %v; reported: %t; records: %v", err, reported, names.List())
+		}
+	})
+}

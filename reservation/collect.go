@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/crikit/crikit/internal/group"
 )
 
 // finish disposes of the result of a Run that succeeded: it is the first
@@ -100,7 +102,8 @@ func (r *Registry) expire(c *creation) {
 	}
 	c.begin(undoing)
 	r.mu.Unlock()
-	_ = r.undo(c, nil) // reported as an event
+	// The error is reported as an event. If that panics, no caller is left to tell.
+	_ = group.Safely(func() error { return r.undo(c, nil) })
 }
 
 // undo cleans up after a creation that failed, or that nobody collected if
@@ -135,16 +138,11 @@ func (r *Registry) undo(c *creation, failure error) error {
 
 // cleanUp calls Undo. It turns a panic into an error, because on a timer's
 // goroutine the host could not recover from it.
-func (r *Registry) cleanUp(c *creation) (err error) {
+func (r *Registry) cleanUp(c *creation) error {
 	if c.spec.Undo == nil {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(c.ctx, r.opts.CreateTimeout)
 	defer cancel()
-	defer func() {
-		if p := recover(); p != nil {
-			err = fmt.Errorf("panic: %v", p)
-		}
-	}()
-	return c.spec.Undo(ctx)
+	return group.Safely(func() error { return c.spec.Undo(ctx) })
 }

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/crikit/crikit/internal/group"
 	"github.com/crikit/crikit/internal/localproc"
 	"github.com/crikit/crikit/internal/proc"
 )
@@ -98,7 +99,7 @@ func (s *stop) run(ctx context.Context) (Outcome, error) {
 // wait is the only judge of whether the process has exited.
 func (s *stop) wait(ctx context.Context) error {
 	for retry := (backoff{}); ; {
-		err := s.waitOnce(ctx)
+		err := group.Safely(func() error { return s.waitOnce(ctx) })
 		if err == nil {
 			return nil
 		}
@@ -122,7 +123,7 @@ func (s *stop) beforeKill(alive context.Context, start func(duty func())) {
 	ctx, cancel := context.WithTimeout(alive, beforeKillLimit)
 	start(func() {
 		defer cancel()
-		s.BeforeKill(ctx)
+		s.callHook(ctx, "BeforeKill", func() { s.BeforeKill(ctx) })
 	})
 	<-ctx.Done()
 }
@@ -159,7 +160,7 @@ func (s *stop) try(ctx context.Context, sig Signal) error {
 		defer cancel()
 		sent = &s.killed
 	}
-	err := s.Process.Signal(call, sig)
+	err := group.Safely(func() error { return s.Process.Signal(call, sig) })
 	switch {
 	case errors.Is(err, os.ErrProcessDone):
 	case err == nil, call.Err() != nil:
@@ -202,7 +203,11 @@ func (s *stop) inspect(ctx context.Context, sig Signal) (Status, error) {
 	ctx, cancel := context.WithTimeout(ctx, inspectLimit)
 	defer cancel()
 	for {
-		status, err := inspector.Inspect(ctx, sig)
+		var status Status
+		err := group.Safely(func() (err error) {
+			status, err = inspector.Inspect(ctx, sig)
+			return err
+		})
 		if err == nil {
 			return status, nil
 		}
@@ -241,9 +246,26 @@ func (s *stop) fail(ctx context.Context, sig Signal, err error) {
 	}
 }
 
-func (s *stop) emit(ctx context.Context, e Event) {
-	if s.opts.OnEvent != nil {
-		e.ID = s.ID
-		s.opts.OnEvent(context.WithoutCancel(ctx), e)
+// callHook reports a hook's panic as an event. The hook runs on a goroutine of the
+// Terminator, where the host could not recover from it.
+func (s *stop) callHook(ctx context.Context, name string, hook func()) {
+	err := group.Safely(func() error {
+		hook()
+		return nil
+	})
+	if err != nil {
+		s.emit(ctx, Event{Kind: EventFailed, Signal: s.lastSignal(), Err: fmt.Errorf("%s: %w", name, err)})
 	}
+}
+
+// emit drops a panic of OnEvent, since there is nothing else to report it to.
+func (s *stop) emit(ctx context.Context, e Event) {
+	if s.opts.OnEvent == nil {
+		return
+	}
+	e.ID = s.ID
+	_ = group.Safely(func() error {
+		s.opts.OnEvent(context.WithoutCancel(ctx), e)
+		return nil
+	})
 }

@@ -186,11 +186,12 @@ func (t *Terminator) join(ctx context.Context, r Request) (*stop, error) {
 	t.running.Add(1)
 	go func() {
 		defer t.running.Done()
-		if s.outcome, s.err = s.run(ctx); s.err != nil {
+		s.outcome, s.err = s.run(ctx)
+		if s.err != nil {
 			s.err = stopError(s.ID, s.err)
 		}
 		if s.OnEnd != nil {
-			s.OnEnd(values, s.outcome, s.err)
+			s.callHook(values, "OnEnd", func() { s.OnEnd(values, s.outcome, s.err) })
 		}
 		t.forget(s)
 		close(s.done)
