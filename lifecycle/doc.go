@@ -1,37 +1,39 @@
-// Package lifecycle decides what to do with the instances of a container: which
-// is the latest, what to stop, and whether to start another. It is generic over
-// the host's own types and needs only the standard library.
+// Package lifecycle decides what to do with the instances of a container: which is
+// the latest, which to stop, and whether to start another. It works on your own
+// types and needs only the standard library.
 //
-// A history is every instance that the runtime lists for one pod UID and
-// container name, or every sandbox of one pod UID. A view is a function from
-// the host's type to an [Instance].
+// The functions take a history and a view. A history is a slice of every instance
+// that the runtime lists for one pod UID and container name, or of every sandbox of
+// one pod UID. A view is a function that turns your type into an [Instance].
 //
 // # Order
 //
-// Creation time does not say which instance is the latest, because the clock
-// can step back. [NewestFirst] and [Latest] go by attempt, and [NextAttempt]
-// numbers the next one.
+// The clock can step back, so creation times do not say which instance is the
+// latest. [NewestFirst] and [Latest] go by the attempt number instead, and
+// [NextAttempt] gives the number for the next instance.
 //
 // # Stop before recreate or remove
 //
-// An instance in unknown state may still run, and may never read as exited.
-// A [StopGuard] stops it successfully, once, and remembers that it did.
+// An instance in unknown state may still be running, and the runtime may never list
+// it as exited. A [StopGuard] stops it until one stop has succeeded, and remembers
+// that.
 //
-// [Plan] puts the two together for a host that has no such logic of its own:
-// from a history it works out what to stop, start and remove. Restart rules
-// stay with the host.
+// [Plan] puts the two together for a program that has no such logic of its own.
+// From a history it works out what to stop, start and remove. The restart policy
+// stays with the caller.
 //
-// An instance that reads as exited may be alive too. [CgroupAlive] asks the
+// An instance that is listed as exited may be alive too. [CgroupAlive] asks the
 // kernel.
 //
 // # A deleted pod starts nothing
 //
-// A [Gate] refuses creations and starts for a pod that was marked deleted,
-// cancels its waits, and hands back whatever was already on its way.
+// A [Gate] refuses creations and starts for a pod that was marked deleted, and
+// cancels its image pulls. If a start was already under way, it tells the caller
+// which container to stop.
 //
 // # Related packages
 //
-// Package terminate delivers the stop signal. Package lifecyclecri has views
-// of CRI messages, and applies the order and the guard to the calls of a
-// kubelet that knows neither. Package lifecycletest has fakes for tests.
+// Package terminate delivers the stop signal. Package lifecyclecri has views of CRI
+// messages, and a wrapper for the kubelet's runtime service. Package lifecycletest
+// has fakes for tests.
 package lifecycle

@@ -9,16 +9,18 @@ var (
 	// ErrInvalid is wrapped by errors that bad input caused.
 	ErrInvalid = errors.New("invalid argument")
 
-	// ErrPodDeleted is wrapped by the errors with which a [Gate] refuses or
-	// cuts short the work of a deleted pod.
+	// ErrPodDeleted is wrapped by the error of a [Gate] when it refuses or cancels
+	// the work of a deleted pod.
 	ErrPodDeleted = errors.New("pod was deleted")
 )
 
 // StopError says that an instance was not stopped and may be alive, so that it
 // must be neither replaced nor removed.
 type StopError struct {
+	// Instance is the one that was to be stopped.
 	Instance Instance
-	Err      error
+	// Err is the error of the stop.
+	Err error
 }
 
 // Error names the instance, the consequence and the cause.

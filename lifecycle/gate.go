@@ -9,9 +9,10 @@ import (
 
 // GateOptions configures a [Gate]. The zero value works.
 type GateOptions struct {
-	// Deleted, if set, is asked before and after each piece of work, for a host
-	// that already knows which pods are deleted. It cannot end a wait early;
-	// only [Gate.MarkDeleted] does.
+	// Deleted, if set, reports whether a pod is deleted. Use it in place of
+	// [Gate.MarkDeleted] if you already keep track of that. It is called before and
+	// after each piece of work, so unlike MarkDeleted it cannot cancel a
+	// [Gate.Wait] that is under way.
 	Deleted func(uid string) bool
 }
 
@@ -43,9 +44,10 @@ func NewGate(opts GateOptions) *Gate {
 	return &Gate{opts: opts, pods: map[string]*gatePod{}}
 }
 
-// MarkDeleted refuses the pod's later work and cancels its waits. Call it before
-// listing the containers to stop: each one is then in that listing, or handed
-// back by [Gate.Do]. An empty UID names no pod and is ignored.
+// MarkDeleted makes the gate refuse the pod's later work, and cancels its calls of
+// [Gate.Wait]. Call it before you list the containers to stop. Each container is
+// then either in that listing, or returned by [Gate.Do] with [ErrPodDeleted]. An
+// empty UID is ignored.
 func (g *Gate) MarkDeleted(uid string) {
 	if uid == "" {
 		return
@@ -65,9 +67,9 @@ func (g *Gate) MarkDeleted(uid string) {
 	}
 }
 
-// Forget lifts the mark, if there is one. Call it once the pod has fully
-// terminated: that frees its memory, and lets a static pod return under the
-// same UID. Calls that were under way at the deletion still report it.
+// Forget undoes [Gate.MarkDeleted]. Call it once the pod has fully terminated: that
+// frees its memory, and lets a static pod return under the same UID. Calls that
+// were under way at the deletion still return [ErrPodDeleted].
 func (g *Gate) Forget(uid string) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -84,9 +86,9 @@ func (g *Gate) Check(uid string) error {
 	return g.check(uid, pod)
 }
 
-// Wait runs work that is safe to cut short, such as an image pull. It refuses a
-// deleted pod, and cancels the work's context if the pod is marked meanwhile.
-// In both cases the error wraps [ErrPodDeleted].
+// Wait runs work that is safe to cancel, such as an image pull. It does not run it
+// for a deleted pod, and cancels its context if the pod is marked deleted
+// meanwhile. In both cases the error wraps [ErrPodDeleted].
 func (g *Gate) Wait(ctx context.Context, uid string, wait func(context.Context) error) error {
 	if wait == nil {
 		return fmt.Errorf("%w: nothing to wait for", ErrInvalid)
@@ -96,12 +98,12 @@ func (g *Gate) Wait(ctx context.Context, uid string, wait func(context.Context) 
 	return g.run(uid, &gateCall{cancel: cancel}, func() error { return wait(ctx) })
 }
 
-// Do runs a creation or a start, which returns the ID of its container or
-// sandbox. It refuses a deleted pod, with an error that wraps [ErrPodDeleted].
+// Do runs a creation or a start, which returns the ID of its container or sandbox.
+// For a deleted pod it does not run it, and the error wraps [ErrPodDeleted].
 //
-// A deletion does not cancel a call already sent, since that leaves containers
+// A deletion does not cancel a call that is under way, since that leaves containers
 // stuck in the runtime. The call finishes, and Do returns its ID together with
-// ErrPodDeleted: the caller must stop that instance. A start should return the
+// ErrPodDeleted. The caller must then stop that instance. A start should return the
 // ID even when it fails, as it may have taken effect.
 func (g *Gate) Do(ctx context.Context, uid string, call func(context.Context) (id string, err error)) (id string, err error) {
 	if call == nil {

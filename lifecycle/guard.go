@@ -11,18 +11,19 @@ import (
 
 // StopGuardOptions configures a [StopGuard]. The zero value works.
 type StopGuardOptions struct {
-	// IsNotFound recognises the error with which the runtime says that an
-	// instance does not exist, which counts as stopped. With nil, every error
+	// IsNotFound reports whether a stop's error means that the instance does not
+	// exist. Such an instance counts as stopped. If IsNotFound is nil, every error
 	// is a failure.
 	IsNotFound func(error) bool
 }
 
-// StopGuard sees to it that an instance which may be alive is stopped
-// successfully, once, before it is replaced or removed. It never waits for the
-// state to turn to exited, because some never do.
+// StopGuard makes sure that an instance which may be alive has been stopped
+// successfully before it is replaced or removed, and that it is stopped only once.
+// It does not wait for the runtime to list the instance as exited, because for some
+// instances that never happens.
 //
-// What it remembers may be lost, in a restart say, at the cost of one more
-// stop. It is safe for concurrent use and starts no goroutine.
+// It remembers stops only in memory, so after a restart an instance is stopped once
+// more. It is safe for concurrent use and starts no goroutine.
 type StopGuard struct {
 	opts StopGuardOptions
 
@@ -80,7 +81,9 @@ func (g *StopGuard) stop(ctx context.Context, in Instance, stop func(context.Con
 			return ctx.Err()
 		case <-p.done:
 		}
-		if p.err == nil && covers(p.state, in.State) || p.err != nil && !p.abandoned {
+		stopped := p.err == nil && covers(p.state, in.State)
+		failed := p.err != nil && !p.abandoned
+		if stopped || failed {
 			return p.err
 		}
 	}
@@ -128,9 +131,10 @@ func (g *StopGuard) run(ctx context.Context, id string, p *pendingStop, stop fun
 // start it, so that stop counts only while the state stays the same.
 func covers(then, now State) bool { return then != Created || now == Created }
 
-// Stopped reports whether an instance has exited or was stopped through the
-// guard. One that reads as running is never stopped, whatever happened before,
-// and neither is one that was stopped as created and has changed state since.
+// Stopped reports whether an instance has exited or was stopped through the guard.
+// An earlier stop does not count if the instance is listed as running now. Neither
+// does the stop of a created instance whose state has changed since, because the
+// runtime may have started it anyway.
 func (g *StopGuard) Stopped(in Instance) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -139,7 +143,8 @@ func (g *StopGuard) Stopped(in Instance) bool {
 
 func (g *StopGuard) stoppedLocked(in Instance) bool {
 	then, ok := g.stopped[in.ID]
-	return in.State == Exited || ok && in.State != Running && covers(then, in.State)
+	stopStillCounts := ok && in.State != Running && covers(then, in.State)
+	return in.State == Exited || stopStillCounts
 }
 
 // Forget drops what the guard remembers of an instance. Call it once the
@@ -153,8 +158,9 @@ func (g *StopGuard) Forget(id string) {
 	}
 }
 
-// Prune forgets every instance for which keep returns false. It is for a host
-// that does not see each removal, and can tell from a listing what is left.
+// Prune forgets every instance for which keep returns false. Use it in place of
+// Forget if you do not see each removal, but can tell from a listing which
+// instances are left.
 func (g *StopGuard) Prune(keep func(id string) bool) {
 	g.mu.Lock()
 	ids := slices.Collect(maps.Keys(g.stopped))

@@ -8,10 +8,14 @@ import (
 
 // Instance is one attempt at running a container or a sandbox.
 type Instance struct {
-	ID        string
-	Attempt   int
-	State     State
-	CreatedAt time.Time // zero if the runtime does not say
+	// ID is the ID of the container or sandbox.
+	ID string
+	// Attempt is the number in its CRI metadata, which counts restarts from 0.
+	Attempt int
+	// State is the state that the runtime lists.
+	State State
+	// CreatedAt is its creation time, or zero if the runtime gives none.
+	CreatedAt time.Time
 }
 
 // State is what the runtime reports of an instance. A value other than the
@@ -19,14 +23,14 @@ type Instance struct {
 type State int
 
 const (
-	// Unknown may be alive. It is also the state of a sandbox that is not
-	// ready, whose containers may still run.
+	// Unknown means that the instance may be alive. It is also the state of a
+	// sandbox that is not ready, whose containers may still run.
 	Unknown State = iota
-	// Created has not started, though a start may be on its way.
+	// Created means that it has not started, though a start may be under way.
 	Created
-	// Running is alive. It is also the state of a ready sandbox.
+	// Running means that it is alive. It is also the state of a ready sandbox.
 	Running
-	// Exited is dead for good.
+	// Exited means that it has ended and will not run again.
 	Exited
 )
 

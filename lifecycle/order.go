@@ -6,13 +6,13 @@ import (
 )
 
 // NewestFirst returns a comparator for [slices.SortFunc] that puts the latest
-// instance first: by highest attempt, then latest creation time, then highest
-// ID. State plays no part, or an abandoned instance that reads as created or
-// unknown would hide every later attempt.
+// instance first. It prefers the highest attempt, then the latest creation time,
+// and then the highest ID. It ignores the state, because an abandoned instance that
+// is listed as created or unknown would otherwise hide every later attempt.
 //
-// The order is total, so a slice may mix container names, and each name's
-// instances come out in the right order. Between two names, or two pod UIDs,
-// it says nothing about age.
+// A slice may mix container names, and each name's instances still come out in the
+// right order. The order between two names, or two pod UIDs, says nothing about
+// their age.
 func NewestFirst[T any](view func(T) Instance) func(a, b T) int {
 	return func(a, b T) int {
 		x, y := view(a), view(b)
@@ -34,9 +34,10 @@ func Latest[T any](history []T, view func(T) Instance) (latest T, ok bool) {
 	return slices.MinFunc(history, NewestFirst(view)), true
 }
 
-// NextAttempt returns the lowest attempt that is above all in the history, at
-// least floor, and not negative. The floor stands for attempts that the runtime
-// no longer lists; the kubelet reads one from the names of log files.
+// NextAttempt returns the attempt number for a new instance. That is the lowest
+// number that is above all those in the history, at least floor, and not negative.
+// Use floor for attempts that the runtime no longer lists; the kubelet derives it
+// from the names of log files.
 func NextAttempt[T any](history []T, view func(T) Instance, floor int) int {
 	next := max(floor, 0)
 	for _, item := range history {

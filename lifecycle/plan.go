@@ -2,23 +2,24 @@ package lifecycle
 
 import "slices"
 
-// PlanOptions holds what only the host knows.
+// PlanOptions tells [Plan] what the history cannot.
 type PlanOptions[T any] struct {
-	// Restart says whether the latest instance should be replaced. It is not
-	// asked about a running one: to replace that, stop it and plan again.
-	// Nil means never.
+	// Restart reports whether the latest instance should be replaced. It is not
+	// called for a running instance: to replace one, stop it and plan again. If
+	// Restart is nil, no instance is ever replaced.
 	Restart func(latest T) bool
 
 	// Floor is the lowest attempt that may be started; see [NextAttempt].
 	Floor int
 }
 
-// Actions is the next step for one container, to be taken in the order of its
-// fields. Each list is newest first.
+// Actions is the next step for one container. Carry out its fields in their order.
+// Each list has the newest instance first.
 type Actions[T any] struct {
-	// Discard holds the stopped instances that still read as created. Each must
-	// be removed successfully before the start: containerd takes their stop for
-	// a no-op, so a start that once timed out could yet bring them to life.
+	// Discard holds the instances that were stopped but are still listed as
+	// created. Remove each successfully before the start. containerd does nothing
+	// when such a container is stopped, so an earlier StartContainer that timed out
+	// could still start it.
 	Discard []T
 
 	// Stop holds the instances that may be alive and should not be: earlier
@@ -33,20 +34,21 @@ type Actions[T any] struct {
 	// Attempt is the next attempt, whether or not Start is set.
 	Attempt int
 
-	// Remove holds the earlier attempts that are known to be dead. The host
-	// may keep as many as it likes, and a failed removal holds nothing up. The
-	// latest is never among them: it carries the attempt and the exit status.
+	// Remove holds the earlier attempts that are known to be dead. You may keep as
+	// many of them as you like, and a failed removal need not delay anything. The
+	// latest instance is never among them, because the next attempt number and the
+	// exit status come from it.
 	Remove []T
 }
 
 // Plan works out the next step from one container's history, or from one pod's
-// sandboxes. It has no effects and leaves the history as it is. An empty history
-// calls for a start.
+// sandboxes. It has no side effects and does not change the history. For an empty
+// history it always asks for a start.
 //
-// stopped says whether an instance that reads as unknown or created has been
-// stopped successfully: pass [StopGuard.Stopped]. With nil, only an exited
-// instance counts as dead, and one that stays unknown holds up its successor
-// for ever.
+// The function stopped reports whether an instance that is listed as unknown or
+// created has been stopped successfully. Pass [StopGuard.Stopped]. If it is nil,
+// only an exited instance counts as dead, so one that stays unknown is never
+// replaced.
 func Plan[T any](history []T, view func(T) Instance, stopped func(Instance) bool, opts PlanOptions[T]) Actions[T] {
 	actions := Actions[T]{Attempt: NextAttempt(history, view, opts.Floor)}
 	if len(history) == 0 {
@@ -55,7 +57,10 @@ func Plan[T any](history []T, view func(T) Instance, stopped func(Instance) bool
 	}
 	dead := func(item T) bool {
 		in := view(item)
-		return in.State == Exited || in.State != Running && stopped != nil && stopped(in)
+		if in.State == Exited || in.State == Running {
+			return in.State == Exited
+		}
+		return stopped != nil && stopped(in)
 	}
 	sorted := slices.Clone(history)
 	slices.SortFunc(sorted, NewestFirst(view))

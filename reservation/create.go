@@ -9,30 +9,36 @@ import (
 	"time"
 )
 
-// Creation describes the making of one container or sandbox.
+// Creation describes how to create one container or sandbox.
 type Creation struct {
+	// Name is the name to reserve.
 	Name string
-	// ID is the ID that it gets, unless this call joins an earlier one.
+	// ID is the ID of the new container or sandbox. It is not used if this call
+	// turns out to be a retry.
 	ID string
-	// Key tells a retry from another request for the same name. Calls with equal
-	// keys, empty ones too, are one creation and get one ID, whatever else
-	// differs. Make it of what a retry repeats, such as the sandbox's ID and the
-	// image. The whole request differs on each retry.
+	// Key tells a retry from a different request for the same name. Calls with
+	// equal keys are one creation and get one ID, whatever else differs, even if
+	// both keys are empty. Build it from what a retry repeats, such as the
+	// sandbox's ID and the image. Do not use the whole request, which differs on
+	// each retry.
 	Key string
-	// Run makes it. Its context has the caller's values, but not its deadline.
+	// Run creates the container or sandbox. Its context has the caller's values,
+	// but not the caller's deadline.
 	Run func(context.Context) error
-	// Undo, if set, cleans up after a Run that failed or panicked, or whose
-	// hidden result nobody collected. It is called at most once, with a live
-	// context. The name is freed when it returns, even with an error, unless
+	// Undo, if set, cleans up after a Run that failed or panicked, or whose result
+	// no retry came for. It is called at most once, with a context that has not
+	// ended. The name is freed when it returns, even with an error, unless
 	// [Options.KeepOnUndoFailure] is set.
 	Undo func(context.Context) error
-	// Commit, if set, says that Run keeps its result out of the host's listings,
-	// and puts it in them. It is called once, when a caller collects the result,
-	// and Undo follows only if it panics. Without Commit a result never expires,
-	// since the kubelet may find it in a listing and use it.
+	// Commit, if set, adds the result to the runtime's listings. Setting it says
+	// that Run leaves the result hidden from them. It is called once, when a caller
+	// is about to get the ID. After that, Undo is called only if Commit panicked.
+	//
+	// Without Commit a result is never undone for lack of a retry, since the
+	// kubelet may find it in a listing and use it.
 	Commit func()
-	// CommitContext is Commit with a context, which has the values of the caller
-	// that collects the result, but not its deadline. Set at most one of the two.
+	// CommitContext is Commit with a context. The context has the values of the
+	// caller that gets the ID, but not its deadline. Set at most one of the two.
 	CommitContext func(context.Context)
 }
 
@@ -53,27 +59,29 @@ func (c *Creation) check() error {
 
 // Result is the outcome of [Registry.Create].
 type Result struct {
-	// ID is the ID to answer with. For a retry it is that of the first call.
+	// ID is the ID to return to the caller. For a retry it is that of the first
+	// call.
 	ID string
-	// Displaced is whom the creation removed, as for [Registry.Reserve]. It may
-	// be set beside an error.
+	// Displaced lists the exited holders that were removed to free the name, as for
+	// [Registry.Reserve]. It may be set even if Create returns an error.
 	Displaced []Holder
 }
 
-// Create reserves a name as Reserve does, and runs a creation that outlives its
-// caller's deadline, up to [Options.CreateTimeout]. After a success the holder
-// is Created.
+// Create reserves a name as Reserve does, and then runs a creation. The creation
+// goes on after the caller's deadline, for up to [Options.CreateTimeout]. If it
+// succeeds, the holder is Created.
 //
-// A call with the same name and key is a retry. It runs nothing of its own,
-// waits until its context ends, and gets the first call's result or error. For
-// as long as the holder is Created it gets the result again, since a reply can
-// be lost.
+// A call with the same name and key is a retry. It calls none of its own functions,
+// but waits for the first call's result or error, or until its own context ends. A
+// reply can be lost, so a retry gets the same result for as long as the holder is
+// Created.
 //
-// The first call runs the creation on the calling goroutine, so that the host's
+// The first call runs the creation on the calling goroutine, so that the runtime's
 // locks stay held and a panic takes its usual course. It therefore returns only
-// when Run has, even if ctx ends before. In that case a hidden result is kept
-// for a retry, and undone after [Options.CollectTimeout]. If the host removes
-// it meanwhile and calls Release, neither Commit nor Undo is called.
+// when Run has, even if ctx ends before. In that case, if the creation has a commit
+// function, its result is kept for a retry and undone after
+// [Options.CollectTimeout]. If the runtime removes the result meanwhile and calls
+// Release, neither Commit nor Undo is called.
 func (r *Registry) Create(ctx context.Context, spec Creation) (Result, error) {
 	if err := spec.check(); err != nil {
 		return Result{}, err

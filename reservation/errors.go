@@ -6,13 +6,13 @@ import (
 	"github.com/crikit/crikit/internal/conflict"
 )
 
-// MaxLength is the most bytes in a name, an ID, a stage or a key: 4096.
+// MaxLength is the greatest length of a name, an ID, a stage or a key: 4096 bytes.
 const MaxLength = conflict.MaxLength
 
 var (
-	// ErrInvalid is wrapped by the error for bad input, which changes nothing.
+	// ErrInvalid is wrapped by the error for bad input. Such a call changes nothing.
 	ErrInvalid = conflict.ErrInvalid
-	// ErrClosed is the error for a change asked of a closed registry.
+	// ErrClosed is returned by a call that would change a closed registry.
 	ErrClosed = conflict.ErrClosed
 )
 

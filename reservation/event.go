@@ -9,28 +9,34 @@ import (
 // EventKind says what happened to an event's Holder.
 type EventKind int
 
-// The kinds of event.
+// These are the kinds of event.
 const (
-	// EventConflict: another was refused the holder's name.
+	// EventConflict reports that another request for the holder's name was refused.
 	EventConflict EventKind = iota + 1
-	// EventRemoved: the holder had exited, and was removed for a newcomer. It
-	// is reported as the newcomer's Reserve or Create returns.
+	// EventRemoved reports that the holder had exited, and was removed because a
+	// new container or sandbox requested its name. It is emitted just before that
+	// request's Reserve or Create returns.
 	EventRemoved
-	// EventRemoveFailed: the holder could not be removed, and keeps its name.
+	// EventRemoveFailed reports that an exited holder could not be removed, and
+	// keeps its name.
 	EventRemoveFailed
-	// EventJoined: a retry waits for the holder's creation, or is given its
-	// result.
+	// EventJoined reports that a retry is waiting for the holder's creation, or was
+	// given its result.
 	EventJoined
-	// EventExpired: nobody collected the holder's creation, and it was undone.
+	// EventExpired reports that no retry came for the result of the holder's
+	// creation, and that the creation was undone.
 	EventExpired
-	// EventUndoFailed: the clean-up of the holder's creation failed. The name
-	// was freed all the same, unless [Options.KeepOnUndoFailure] is set.
+	// EventUndoFailed reports that [Creation.Undo] failed. The name was freed all
+	// the same, unless [Options.KeepOnUndoFailure] is set.
 	EventUndoFailed
-	// EventClash: a second record, the Rival, has the holder's name.
+	// EventClash reports that a second record has the holder's name. That record is
+	// the event's Rival.
 	EventClash
-	// EventGone: the holder was in no listing, and its name was freed.
+	// EventGone reports that [Registry.Reconcile] did not find the holder among the
+	// runtime's records, and freed its name.
 	EventGone
-	// EventLookupFailed: the host could not say what state the holder is in.
+	// EventLookupFailed reports that [Options.StateOf] failed for the holder, which
+	// therefore counts as Unknown.
 	EventLookupFailed
 )
 
@@ -54,11 +60,13 @@ func (k EventKind) String() string {
 // Event reports something out of the ordinary. An uncontested reservation, an
 // exit and a release are not events.
 type Event struct {
-	Kind   EventKind
+	// Kind says what happened.
+	Kind EventKind
+	// Holder is the container or sandbox that it happened to.
 	Holder Holder
-	// Rival is set for EventClash.
+	// Rival is the second record of an [EventClash].
 	Rival Holder
-	// Err is set for the kinds that report a failure.
+	// Err is the cause, for the kinds that report a failure.
 	Err error
 }
 

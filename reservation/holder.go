@@ -2,23 +2,22 @@ package reservation
 
 import "github.com/crikit/crikit/internal/conflict"
 
-// State is an integer that says what is known of a holder. Only an Exited one can
-// lose its name. Its String method returns the state's name in lower case.
+// State is an integer that says what is known of a holder. Only a holder that is
+// Exited can lose its name. Its String method returns its name in lower case.
 type State = conflict.State
 
-// The states, in the order in which a holder passes through them.
+// A holder passes through the states from Creating to Exited in this order.
 const (
-	// Unknown may be alive. A sandbox that is not ready is Unknown until it
-	// has been stopped, since its containers may still run.
+	// Unknown means that the holder may be alive. A sandbox that is not ready is
+	// Unknown until it has been stopped, since its containers may still run.
 	Unknown = conflict.Unknown
-	// Creating has its name and may be in no listing yet.
+	// Creating means that the holder has its name, but may not be listed yet.
 	Creating = conflict.Creating
-	// Created is as its creation left it: a container that has not been
-	// started, or a sandbox that is ready.
+	// Created means a container that has not been started, or a sandbox that is ready.
 	Created = conflict.Created
-	// Running is a container that has been started.
+	// Running means a container that has been started.
 	Running = conflict.Running
-	// Exited is a container that has ended, or a sandbox that has been
+	// Exited means a container that has ended, or a sandbox that has been
 	// stopped successfully.
 	Exited = conflict.Exited
 )
@@ -33,8 +32,9 @@ const (
 //	Stage string    // How far an unfinished creation has come, or empty.
 //	Key   string    // The Creation.Key with which it was created.
 //
-// Set Key in a record for Restore or Reconcile, and a retry gets the holder's ID
-// while it is Created. A record whose key is empty answers no retry.
+// If a record for Restore or Reconcile has a Key, a retry with that key gets the
+// holder's ID for as long as the holder is Created. If the key is empty, a retry gets
+// a conflict.
 //
 // Its String method describes the holder, without the name. The text has no elapsed
 // time, so it stays the same for as long as the holder does.

@@ -15,9 +15,11 @@ import (
 type Policy int
 
 const (
-	// ReleaseOnExit gives an exited holder's name to the next who asks.
+	// ReleaseOnExit removes an exited holder when a new container or sandbox
+	// requests its name. It is the default.
 	ReleaseOnExit Policy = iota
-	// HoldUntilRemoved keeps a name until Release, as CRI-O and containerd do.
+	// HoldUntilRemoved lets a holder keep its name until [Registry.Release] is
+	// called, as CRI-O and containerd do.
 	HoldUntilRemoved
 )
 
@@ -26,9 +28,10 @@ func (p Policy) String() string {
 	return enum.Name(p, "release on exit", "hold until removed")
 }
 
-// RemoveFunc removes the host's record of an exited holder, so that a newcomer
-// can have its name. It returns nil if the record is gone, whoever removed it.
-// It may call the registry, as the host's own removal does.
+// RemoveFunc removes the runtime's record of an exited holder, so that a new
+// container or sandbox can have its name. It must return nil if the record is gone,
+// even if something else removed it. It may call the registry, as the runtime's
+// ordinary removal does.
 type RemoveFunc = EvictFunc
 
 // EvictFunc is the earlier name of RemoveFunc.
@@ -36,40 +39,50 @@ type RemoveFunc = EvictFunc
 // Deprecated: Use [RemoveFunc]. In Kubernetes, eviction happens to pods.
 type EvictFunc func(ctx context.Context, exited Holder) error
 
-// NoRecords is the [RemoveFunc] of a host that keeps nothing under a name: no
-// storage, no index and no log path. Neither CRI-O nor containerd is one.
+// NoRecords is a [RemoveFunc] that does nothing. Use it only if the runtime keeps
+// no storage, index or log path under a name. CRI-O and containerd both do keep
+// them.
 func NoRecords(context.Context, Holder) error { return nil }
 
 // Options configure a [Registry]. The zero value works.
 type Options struct {
+	// Policy says whether an exited holder keeps its name.
 	Policy Policy
-	// CreateTimeout limits a creation, unless its caller's deadline is later
-	// still, and limits its commit or clean-up anew. The default is 10 minutes.
+	// CreateTimeout limits [Creation.Run], unless the caller's own deadline is
+	// later. CommitContext and Undo each get the same time again. The default is 10
+	// minutes.
 	CreateTimeout time.Duration
-	// CollectTimeout is how long a hidden result waits for a retry before it
-	// is undone. The default is 2 minutes.
+	// CollectTimeout is how long a finished creation whose caller has left waits
+	// for a retry before it is undone. It applies only to a creation with a commit
+	// function. The default is 2 minutes.
 	CollectTimeout time.Duration
-	// OnEvent, if set, is told of each event, perhaps concurrently. It may call
-	// any method of the registry but Close, even the one that caused the event.
+	// OnEvent, if set, is called with each event, perhaps concurrently. It may call
+	// any method of the registry except Close, even the one that caused the event.
+	// Its panic reaches that method's caller; at an expiry, which has no caller, it
+	// is dropped.
 	OnEvent func(context.Context, Event)
-	// StateOf, if set, is asked about a name's holder before another request
-	// for the name is refused or given the holder's ID, and again just before
-	// the holder is removed. Its answer overrules what was observed, so a missed
-	// or false exit does no harm, and a host that uses Create need not call
-	// Observe. It is not asked about a free name or an unfinished creation. It
-	// runs on the calling goroutine, perhaps concurrently.
+	// StateOf, if set, returns the real state of a holder. The registry calls it
+	// before it refuses a request for the holder's name, before it gives a retry
+	// the holder's ID, and again just before it removes the holder. It is not
+	// called for a free name or an unfinished creation.
+	//
+	// Its answer overrules what Observe recorded, so a missed or false exit does no
+	// harm, and a runtime that uses Create need not call Observe at all. It runs on
+	// the calling goroutine, perhaps concurrently.
 	StateOf StateFunc
-	// KeepOnUndoFailure keeps the name of a creation whose Undo fails, for a
-	// host whose leftovers would clash with the next creation. The holder is
-	// then Unknown and answers no retry, and loses the name as any other does.
+	// KeepOnUndoFailure keeps the name reserved if a creation's Undo fails. Set it
+	// if what such a creation leaves behind would clash with the next one. The
+	// holder is then Unknown, and a retry gets a conflict until the holder has
+	// exited or is released.
 	KeepOnUndoFailure bool
-	// KeepOnClose makes Close leave uncollected results in place, for a host
-	// that finds them when it starts again and restores them with their keys.
+	// KeepOnClose stops Close from undoing the finished creations that still wait
+	// for a retry. Set it if the runtime finds them when it starts again, and
+	// restores them with their keys.
 	KeepOnClose bool
 }
 
-// Registry knows who holds each name. It is safe for concurrent use, and runs
-// no callback under its lock.
+// Registry keeps track of which container or sandbox has each name. It is safe for
+// concurrent use, and holds no lock while it calls one of your functions.
 type Registry struct {
 	remove RemoveFunc
 	opts   Options
@@ -83,9 +96,9 @@ type Registry struct {
 	queries []*query
 }
 
-// New returns an empty registry. Under [ReleaseOnExit] the host must say how an
-// exited holder is removed, so remove is a function of its own or [NoRecords].
-// Under [HoldUntilRemoved] remove is never called, and may be nil.
+// New returns an empty registry. Under [ReleaseOnExit] it needs a function that
+// removes an exited holder: pass your own, or [NoRecords]. Under [HoldUntilRemoved]
+// remove is never called, and may be nil.
 func New(remove RemoveFunc, opts Options) (*Registry, error) {
 	switch {
 	case opts.Policy != ReleaseOnExit && opts.Policy != HoldUntilRemoved:
@@ -100,9 +113,9 @@ func New(remove RemoveFunc, opts Options) (*Registry, error) {
 	return &Registry{remove: remove, opts: opts, closing: make(chan struct{}), table: newTable()}, nil
 }
 
-// Observe records a holder's state. Events may come twice, late or out of
-// order: a state never moves back, Exited is final, and an ID that has no name
-// is ignored. Unknown replaces Created and Running only.
+// Observe records a holder's state. Calls may come twice, late or out of order,
+// because a state never moves back and Exited is final. Unknown is recorded only
+// for a holder that is Created or Running. An ID that holds no name is ignored.
 func (r *Registry) Observe(id string, state State) error {
 	if err := cmp.Or(checkText("ID", id), checkState(state)); err != nil {
 		return err
@@ -124,9 +137,9 @@ func (r *Registry) Observe(id string, state State) error {
 	return nil
 }
 
-// Release frees the name of an ID whose record the host has removed, or failed
-// to make. An ID that has no name is ignored. If a takeover or a creation is
-// under way for the ID, the name is freed when that ends.
+// Release frees the name of an ID. Call it when the runtime has removed the record,
+// or has failed to create it. An ID that holds no name is ignored. If a takeover or
+// a creation is under way for the ID, the name is freed when that ends.
 func (r *Registry) Release(id string) error {
 	if err := checkText("ID", id); err != nil {
 		return err
@@ -149,8 +162,8 @@ func (r *Registry) Release(id string) error {
 	return nil
 }
 
-// SetStage notes how far the creation under a name has come, for conflicts and
-// events to show. It does nothing unless the holder is Creating.
+// SetStage records how far the creation under a name has come, so that conflicts
+// and events can show it. It does nothing unless the holder is Creating.
 func (r *Registry) SetStage(name, stage string) error {
 	if err := cmp.Or(checkText("name", name), checkOptional("stage", stage)); err != nil {
 		return err
@@ -165,8 +178,8 @@ func (r *Registry) SetStage(name, stage string) error {
 	return nil
 }
 
-// Holder returns the holder of a name. One that has exited remains the holder
-// until it is released or displaced.
+// Holder returns the holder of a name, or false if the name is free. An exited
+// container remains the holder until it is released or its name is taken over.
 func (r *Registry) Holder(name string) (Holder, bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -176,7 +189,8 @@ func (r *Registry) Holder(name string) (Holder, bool) {
 	return Holder{}, false
 }
 
-// List returns every record, rivals included, sorted by name and then ID.
+// List returns every record, sorted by name and then by ID. If several records
+// share a name, it returns them all.
 func (r *Registry) List() []Holder {
 	r.mu.Lock()
 	holders := make([]Holder, 0, len(r.table.byID))
@@ -188,10 +202,13 @@ func (r *Registry) List() []Holder {
 	return holders
 }
 
-// Close cancels the creations under way, undoes the results that nobody has
-// collected unless [Options.KeepOnClose] is set, and returns the errors of those
-// clean-ups. Afterwards the registry can be read but not changed. Another call
-// waits for the same clean-ups and returns nil, so Undo must not call Close.
+// Close cancels the creations under way. Unless [Options.KeepOnClose] is set, it
+// also undoes the finished creations that still wait for a retry, and returns the
+// errors of their Undo functions. Afterwards the registry can be read but not
+// changed.
+//
+// A second call waits for the same Undo functions and returns nil, so Undo must not
+// call Close.
 func (r *Registry) Close() error {
 	defer r.cleanUps.Wait()
 	if err := r.lock(); err != nil {

@@ -5,18 +5,18 @@ import (
 	"fmt"
 )
 
-// Reserve gives a name to an ID, whose state is then Creating. Reserving again
-// with the same name and ID succeeds. That changes nothing unless the holder has
-// exited: then it is Creating again, as when it returns from a checkpoint. An ID
-// has one name.
+// Reserve gives a name to an ID, whose state is then Creating. An ID can have only
+// one name. Reserving the same name for the same ID again succeeds and changes
+// nothing, except that an exited holder becomes Creating again, as a container does
+// that is restored from a checkpoint.
 //
-// If another holds the name, the error is a [*ConflictError], unless that
-// holder has exited and the policy is [ReleaseOnExit]. Then the name is held
-// for the newcomer while the [RemoveFunc] runs, on the calling goroutine and with
-// this context. If it fails, the exited holder keeps the name.
+// If another ID holds the name, the error is a [*ConflictError]. The exception is a
+// holder that has exited, under the policy [ReleaseOnExit]. Reserve then calls the
+// [RemoveFunc] with ctx, on the calling goroutine, and keeps the name for the new
+// ID meanwhile. If the removal fails, the exited holder keeps the name.
 //
-// Reserve returns whom it removed, even beside an error. That is at most one
-// holder, unless rivals were restored under the name.
+// Reserve returns the holders that it removed, even with an error. There is at most
+// one, unless several records were restored under the name.
 func (r *Registry) Reserve(ctx context.Context, name, id string) (displaced []Holder, err error) {
 	if err := checkNameAndID(name, id); err != nil {
 		return nil, err

@@ -8,15 +8,15 @@ import (
 	"slices"
 )
 
-// Restore loads the host's records, all at once or one at a time. Any order
-// gives the same registry. A record whose state is not known yet is Unknown. One
-// with a Key answers the retries of its creation while it is Created.
+// Restore loads the runtime's records, all at once or one at a time. Any order
+// gives the same registry. Use Unknown for a record whose state is not known yet.
+// If a record has a Key, a retry of its creation gets its ID while it is Created.
 //
-// Records that share a name are no error. One that may be alive holds the name
-// rather than one that has exited; then one that reserved it here; then the
-// latest Since; then the greatest ID. The others are its rivals: each is
-// reported as an [EventClash], and is remembered until it is released, so the
-// name is not given away while any of them may be alive.
+// Records may share a name. The holder is then chosen by preferring, in this order,
+// one that may be alive, one that got the name from this registry, the latest
+// Since, and the greatest ID. Each of the others is reported in an [EventClash] and
+// remembered until it is released, so that the name is not given away while any of
+// them may be alive.
 //
 // A malformed record is left out and named in the error. The others are loaded.
 func (r *Registry) Restore(ctx context.Context, records ...Holder) error {
@@ -33,16 +33,17 @@ func (r *Registry) Restore(ctx context.Context, records ...Holder) error {
 	return errors.Join(errs...)
 }
 
-// Reconcile makes the registry agree with the host's records, which list
-// returns. It loads them as Restore does, takes their states for the truth, and
-// frees the names of holders that are not among them, each with an [EventGone].
-// Only Unknown does not overrule Exited. If list fails, nothing changes.
+// Reconcile makes the registry agree with the runtime's records, which list
+// returns. It loads them as Restore does, but their states replace those that were
+// observed, except that Unknown does not replace Exited. It frees the name of each
+// holder that is not among the records, with an [EventGone]. If list fails, nothing
+// changes.
 //
-// It spares what the listing could not know: every ID that was reserved,
-// observed or released after list was called, and creations that are not yet
-// finished or collected. A holder from Reserve counts as unfinished for as long
-// as it is Creating. Those IDs are remembered until list returns, so list should
-// end with its context.
+// It leaves alone what the listing could not know: every ID that was reserved,
+// observed or released after list was called, and every creation that is unfinished
+// or waits for a retry. A holder from Reserve counts as unfinished for as long as
+// it is Creating. The registry remembers the changed IDs until list returns, so
+// list should return when its context ends.
 func (r *Registry) Reconcile(ctx context.Context, list func(context.Context) ([]Holder, error)) error {
 	if list == nil {
 		return fmt.Errorf("%w: nil list function", ErrInvalid)

@@ -2,9 +2,10 @@ package reservation
 
 import "context"
 
-// StateFunc returns the real state of a container or sandbox: Created, Running,
-// Exited if it is certain that nothing of it runs, and Unknown in any doubt. An
-// error, or any other state, counts as Unknown. It should end with its context.
+// StateFunc returns the real state of a container or sandbox. It should answer
+// Created or Running if it knows that, Exited only if it is certain that no process
+// is left, and Unknown in any doubt. An error, or any other state, counts as
+// Unknown. It should return when its context ends.
 type StateFunc func(ctx context.Context, recorded Holder) (State, error)
 
 // refresh asks the host about every record under a name. The caller holds the

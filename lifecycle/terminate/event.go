@@ -10,21 +10,23 @@ import (
 type EventKind int
 
 const (
-	// EventSent reports a stop signal, or SIGKILL once the grace has ended.
+	// EventSent reports that the stop signal was sent, or SIGKILL once the grace
+	// period has ended.
 	EventSent EventKind = iota + 1
 	// EventResent reports that a discarded stop signal was sent again, now that
 	// the process can receive it.
 	EventResent
-	// EventUndecided reports that a handler appeared just as the stop signal
-	// was sent, or after a sigwait that may have been for other signals. The
-	// program may have missed it, and it is not re-sent.
+	// EventUndecided reports that the program may have missed the stop signal,
+	// which is not sent again. Its handler appeared just as the signal was sent, or
+	// after a sigwait that may have been for other signals.
 	EventUndecided
 	// EventRepeated reports the second signal of [Options.RepeatAfter].
 	EventRepeated
 	// EventStalled reports, every [Options.StallInterval], that the process
 	// still lives.
 	EventStalled
-	// EventFailed reports a failure of [Process.Signal] or [Process.Wait].
+	// EventFailed reports that [Process.Signal] or [Process.Wait] failed or
+	// panicked, or that a hook of the [Request] panicked.
 	EventFailed
 )
 
@@ -33,15 +35,17 @@ func (k EventKind) String() string {
 	return enum.NameOrUnknown(k, "", "sent", "re-sent", "undecided", "repeated", "stalled", "failed")
 }
 
-// Event is a step of a stop.
+// Event reports one step of a stop.
 type Event struct {
+	// Kind says which step it is.
 	Kind EventKind
-	// ID is the container's, as given to Stop.
+	// ID is the container's ID, as given to Stop.
 	ID string
 	// Signal is the stop signal, or SIGKILL once the grace has ended.
 	Signal Signal
-	// Status is the process's towards Signal, where it was inspected: just
-	// before a signal was sent, or during a stall.
+	// Status says what the process would do with Signal, just before that was sent
+	// or at the time of an [EventStalled]. It is zero if the process was not
+	// inspected.
 	Status Status
 	// Err is the failure, or why a stalled process could not be inspected.
 	Err error

@@ -7,12 +7,14 @@ import (
 	"github.com/crikit/crikit/internal/proc"
 )
 
-// Process is a container's first process, as the host reaches it. Its methods
-// are called concurrently and must return when their context ends.
+// Process is how a [Terminator] reaches a container's first process. Its methods
+// are called concurrently and must return when their context ends. A panic in one
+// of them counts as an error.
 type Process interface {
-	// Signal sends a signal. An error means that it was not sent, and it is
-	// tried again, unless the error is [os.ErrProcessDone] (the process has
-	// exited), or [os.ErrPermission] or [ErrInvalid] (the stop fails).
+	// Signal sends a signal. An error means that it was not sent, and the
+	// Terminator tries again. There are two exceptions: [os.ErrProcessDone] means
+	// that the process has exited, and [os.ErrPermission] or [ErrInvalid] makes the
+	// stop fail.
 	Signal(ctx context.Context, sig Signal) error
 
 	// Wait returns nil once the process has exited, and never before. After an
@@ -24,7 +26,8 @@ type Process interface {
 type Inspector interface {
 	Process
 
-	// Inspect reports how the process stands towards a signal now.
+	// Inspect reports the state of the process, and what it would do with a signal
+	// that was sent now.
 	Inspect(ctx context.Context, sig Signal) (Status, error)
 }
 

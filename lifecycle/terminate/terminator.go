@@ -16,18 +16,19 @@ import (
 var (
 	// ErrInvalid is wrapped by the error for bad input. No signal was sent.
 	ErrInvalid = proc.ErrInvalid
-	// ErrClosed is wrapped by the error of a stop that Close ended or preceded.
+	// ErrClosed is wrapped by the error of a stop that [Terminator.Close] ended, or
+	// that came after Close.
 	ErrClosed = errors.New("terminator is closed")
 )
 
 // Options configure a [Terminator]. A duration of zero or less selects the
 // default.
 type Options struct {
-	// RepeatAfter, if set, sends the stop signal a second time, this long after
-	// it reached a process that was still starting up. It ends a program that
-	// caught the first and forgot it. It also aborts one that is draining and
-	// takes a second signal for an order to quit, as kube-apiserver does. The
-	// default is no repeat.
+	// RepeatAfter, if set, sends the stop signal a second time, this long after the
+	// first reached a process that was still starting up. That ends a program which
+	// caught the first signal and then hung. It also aborts a program that is
+	// draining and takes a second signal as an order to quit, as kube-apiserver
+	// does. By default the signal is not repeated.
 	RepeatAfter time.Duration
 
 	// StartupWindow is the age up to which a process counts as starting up. The
@@ -38,34 +39,39 @@ type Options struct {
 	// default is 10 s.
 	StallInterval time.Duration
 
-	// OnEvent, if set, receives each step of each stop, concurrently, with the
-	// values of the context of the call that began it. The stop does not finish
-	// until OnEvent returns, so it must not wait for Stop or Close.
+	// OnEvent, if set, is called for each step of each stop, concurrently. Its
+	// context has the values of the call that began the stop. The stop does not
+	// finish until OnEvent returns, so OnEvent must not wait for Stop or Close. If
+	// it panics, the stop goes on.
 	OnEvent func(context.Context, Event)
 }
 
-// Request is one call of [Terminator.Do]. Its hooks get the values of that
-// call's context. The stop does not finish until they return, so they must not
-// wait for a stop of the same ID, or for Close.
+// Request holds the arguments of [Terminator.Do]. Its hooks get the values of that
+// call's context. The stop does not finish until they return, so they must not wait
+// for a stop of the same ID, or for Close. A hook's panic is reported as an
+// [EventFailed].
 type Request struct {
-	// ID is the container's.
-	ID      string
+	// ID is the container's ID. Requests with the same ID share one stop.
+	ID string
+	// Process is the container's first process.
 	Process Process
-	Signal  Signal
-	// Grace is the time until SIGKILL. Zero or less sends SIGKILL alone.
+	// Signal is the container's stop signal.
+	Signal Signal
+	// Grace is the time until SIGKILL. If it is zero or less, only SIGKILL is sent.
 	Grace time.Duration
 
 	// BeforeKill, if set, is called once when the grace ends. SIGKILL waits for
 	// it for at most a second, after which its context ends.
 	BeforeKill func(context.Context)
 
-	// OnEnd, if set, is called once with the result of the stop, even if every
-	// caller has left, and before those that wait return. After an error the
-	// process may be alive. It is not called for a request that begins no stop.
+	// OnEnd, if set, is called once with the result of the stop. It is called even
+	// if every caller has left, and before any waiting caller returns. After an
+	// error the process may be alive. It is not called for a request that is
+	// refused or joins another stop.
 	OnEnd func(context.Context, Outcome, error)
 }
 
-// Outcome is how a process came to its end.
+// Outcome says how a process ended.
 type Outcome int
 
 const (
@@ -106,16 +112,16 @@ func New(opts Options) *Terminator {
 	return &Terminator{opts: opts}
 }
 
-// Stop sends sig to p, the process of the container id, and SIGKILL when grace
-// has passed. A grace of zero sends SIGKILL alone. The error is nil only if the
-// process has exited.
+// Stop sends sig to p, the process of the container id, and sends SIGKILL when
+// grace has passed. With a grace of zero it sends only SIGKILL. The error is nil
+// only if the process has exited.
 //
-// If a stop of id is under way, the call joins it: p and sig are not used, and
-// grace can only bring SIGKILL forward.
+// If a stop of id is under way, the call joins it. Then p and sig are not used, and
+// grace matters only if it ends sooner than that of the first stop.
 //
-// If ctx ends first, Stop returns its error with what is known of the process,
-// and the stop goes on with p until the process exits or the Terminator is
-// closed. If ctx has already ended, nothing is sent.
+// If ctx ends first, Stop returns its error, with what is known of the process. The
+// stop goes on with p until the process exits or the Terminator is closed. If ctx
+// has ended before the call, nothing is sent.
 func (t *Terminator) Stop(ctx context.Context, id string, p Process, sig Signal, grace time.Duration) (Outcome, error) {
 	if grace < 0 {
 		return 0, stopError(id, fmt.Errorf("%w: negative grace %v", ErrInvalid, grace))
@@ -123,8 +129,9 @@ func (t *Terminator) Stop(ctx context.Context, id string, p Process, sig Signal,
 	return t.Do(ctx, Request{ID: id, Process: p, Signal: sig, Grace: grace})
 }
 
-// Do is [Terminator.Stop] with hooks, and takes a negative grace for zero. Of a
-// request that joins a stop, only the grace is used.
+// Do is [Terminator.Stop] with hooks. It also accepts a negative grace, and treats
+// it as zero. If the request joins a stop that is under way, only its grace is
+// used.
 func (t *Terminator) Do(ctx context.Context, r Request) (Outcome, error) {
 	if err := cmp.Or(r.check(), ctx.Err()); err != nil {
 		return 0, stopError(r.ID, err)
