@@ -17,12 +17,11 @@ import (
 )
 
 // shells starts n stopped shells, which outlive SIGTERM and cost no CPU time.
-// An empty trap ignores the signal.
-func shells(t testing.TB, n int, trap string) []*LocalProcess {
+func shells(t *testing.T, n int) []*LocalProcess {
 	t.Helper()
 	var all []*LocalProcess
 	for range n {
-		cmd := exec.Command("sh", "-c", `trap "$0" TERM; kill -STOP $$`, trap)
+		cmd := exec.Command("sh", "-c", `trap : TERM; kill -STOP $$`)
 		if err := cmd.Start(); err != nil {
 			t.Fatal(err)
 		}
@@ -68,7 +67,7 @@ func limitFiles(t *testing.T, n uint64) {
 }
 
 func TestMoreStopsThanFileDescriptors(t *testing.T) {
-	all := shells(t, 80, ":")
+	all := shells(t, 80)
 	limitFiles(t, 48)
 	// As waits do that come first, these take half of the descriptors.
 	for range 24 {
@@ -108,31 +107,4 @@ func TestProcessIsFoundWithNoFileDescriptorLeft(t *testing.T) {
 	if err := p.Signal(t.Context(), SIGKILL); !proc.OutOfFiles(err) || errors.Is(err, os.ErrProcessDone) {
 		t.Errorf("Signal = %v, want a lack of files", err)
 	}
-}
-
-// BenchmarkStopsWithoutHandler is the share of a core that 110 stops take while
-// they watch for a handler.
-func BenchmarkStopsWithoutHandler(b *testing.B) { b.Run("stops=110/impl=crikit", stopsWithoutHandler) }
-
-func stopsWithoutHandler(b *testing.B) {
-	const grace = 5 * time.Second
-	cpu := func() time.Duration {
-		var usage syscall.Rusage
-		if err := syscall.Getrusage(syscall.RUSAGE_SELF, &usage); err != nil {
-			b.Fatal(err)
-		}
-		return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
-	}
-	terminator := New(Options{})
-	defer terminator.Close()
-	var used time.Duration
-	for range b.N {
-		all := shells(b, 110, "")
-		before := cpu()
-		stopAll(b, terminator, all, grace)
-		used += cpu() - before
-	}
-	cores := used.Seconds() / grace.Seconds() / float64(b.N)
-	b.ReportMetric(0, "ns/op") // which is only the grace period
-	b.ReportMetric(cores, "cores")
 }
