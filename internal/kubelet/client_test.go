@@ -33,9 +33,9 @@ func connect(t *testing.T, socket string) (internalapi.RuntimeService, internala
 
 // connectInMemory returns clients with cri-client's deadlines. That dials only
 // real sockets, and under testing/synctest no time passes while one is read.
-func connectInMemory(server *lifecycletest.Server) (internalapi.RuntimeService, internalapi.ImageManagerService) {
-	client := runtimeapi.NewRuntimeServiceClient(withDeadlines{server.Conn})
-	return memoryRuntime{criservice.New(client), client}, memoryImages{client: runtimeapi.NewImageServiceClient(withDeadlines{server.Conn})}
+func connectInMemory(conn grpc.ClientConnInterface) (internalapi.RuntimeService, internalapi.ImageManagerService) {
+	client := runtimeapi.NewRuntimeServiceClient(withDeadlines{conn})
+	return memoryRuntime{criservice.New(client), client}, memoryImages{client: runtimeapi.NewImageServiceClient(withDeadlines{conn})}
 }
 
 type withDeadlines struct{ grpc.ClientConnInterface }
@@ -70,6 +70,15 @@ func (r memoryRuntime) StopPodSandbox(ctx context.Context, id string) error {
 func (r memoryRuntime) RemovePodSandbox(ctx context.Context, id string) error {
 	_, err := r.client.RemovePodSandbox(ctx, &runtimeapi.RemovePodSandboxRequest{PodSandboxId: id})
 	return err
+}
+
+func (r memoryRuntime) UpdateContainerResources(ctx context.Context, id string, resources *runtimeapi.ContainerResources) error {
+	_, err := r.client.UpdateContainerResources(ctx, &runtimeapi.UpdateContainerResourcesRequest{ContainerId: id, Linux: resources.GetLinux()})
+	return err
+}
+
+func (r memoryRuntime) UpdatePodSandboxResources(ctx context.Context, req *runtimeapi.UpdatePodSandboxResourcesRequest) (*runtimeapi.UpdatePodSandboxResourcesResponse, error) {
+	return r.client.UpdatePodSandboxResources(ctx, req)
 }
 
 type memoryImages struct {

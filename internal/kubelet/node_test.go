@@ -115,7 +115,7 @@ func newNode(t *testing.T, runtime runtimeapi.RuntimeServiceServer, opts nodeOpt
 	n := &node{t: t}
 	var images internalapi.ImageManagerService
 	if opts.inMemory {
-		n.service, images = connectInMemory(lifecycletest.Start(t, runtime, server))
+		n.service, images = connectInMemory(lifecycletest.Start(t, runtime, server).Conn)
 	} else {
 		server.Socket = filepath.Join(dir, "s")
 		lifecycletest.Start(t, runtime, server)
@@ -125,20 +125,57 @@ func newNode(t *testing.T, runtime runtimeapi.RuntimeServiceServer, opts nodeOpt
 		n.wrapRuntime()
 	}
 
-	const serializePulls = false // the serial puller's goroutine never ends
-	containers := cm.NewFakeContainerManager()
-	n.manager, _, err = kuberuntime.NewKubeGenericRuntimeManager(t.Context(), &record.FakeRecorder{},
-		proberesults.NewManager(), proberesults.NewManager(), proberesults.NewManager(),
-		filepath.Join(dir, "root"), filepath.Join(dir, "logs"), &cadvisorapi.MachineInfo{MemoryCapacity: 8 << 30},
-		&n.podWorkers, 110, &containertest.FakeOS{}, &containertest.FakeRuntimeHelper{}, nil,
-		newBackOff(), serializePulls, nil, 0, 0, "NeverVerify", nil, "", "",
-		ptr.To(false), true, metav1.Duration{Duration: 100 * time.Millisecond},
-		n.service, images, containers, logs.NewStubContainerLogManager(), nil,
-		allocation.NewInMemoryManager(containers, nil, nil, nil, nil, nil),
-		false, "", func() v1.ResourceList { return nil }, 0.9, noPullTimes{}, noop.NewTracerProvider(), nil, nil)
-	must(t, err)
+	n.manager = newRuntimeManager(t, managerParts{
+		dir: dir, service: n.service, images: images, podWorkers: &n.podWorkers, allocations: newAllocations(),
+		os: &containertest.FakeOS{}, helper: &containertest.FakeRuntimeHelper{}, logs: logs.NewStubContainerLogManager(),
+	})
 	n.restart()
 	return n
+}
+
+// managerParts is what the kubelet's runtime manager is made from.
+type managerParts struct {
+	dir         string
+	service     internalapi.RuntimeService
+	images      internalapi.ImageManagerService
+	podWorkers  *podWorkers
+	allocations allocation.Manager
+	os          kubecontainer.OSInterface
+	helper      kubecontainer.RuntimeHelper
+	logs        logs.ContainerLogManager
+}
+
+func newRuntimeManager(t *testing.T, p managerParts) kubecontainer.Runtime {
+	t.Helper()
+	const serializePulls = false // the serial puller's goroutine never ends
+	manager, _, err := kuberuntime.NewKubeGenericRuntimeManager(t.Context(), &record.FakeRecorder{},
+		proberesults.NewManager(), proberesults.NewManager(), proberesults.NewManager(),
+		filepath.Join(p.dir, "root"), filepath.Join(p.dir, "logs"), &cadvisorapi.MachineInfo{MemoryCapacity: 8 << 30},
+		p.podWorkers, 110, p.os, p.helper, nil,
+		newBackOff(), serializePulls, nil, 0, 0, "NeverVerify", nil, "", "",
+		ptr.To(false), true, metav1.Duration{Duration: 100 * time.Millisecond},
+		p.service, p.images, withPodCgroups{cm.NewFakeContainerManager()}, p.logs, nil, p.allocations,
+		false, "", func() v1.ResourceList { return nil }, 0.9, noPullTimes{}, noop.NewTracerProvider(), nil, nil)
+	must(t, err)
+	return manager
+}
+
+// newAllocations returns the kubelet's record of the resources that it has applied.
+func newAllocations() allocation.Manager {
+	return allocation.NewInMemoryManager(cm.NewFakeContainerManager(), nil, nil, nil, nil, nil)
+}
+
+// withPodCgroups gives each pod a cgroup to read, which a resize needs.
+type withPodCgroups struct{ cm.ContainerManager }
+
+func (c withPodCgroups) NewPodContainerManager() cm.PodContainerManager {
+	return podCgroups{c.ContainerManager.NewPodContainerManager()}
+}
+
+type podCgroups struct{ cm.PodContainerManager }
+
+func (podCgroups) GetPodCgroupConfig(*v1.Pod, v1.ResourceName) (*cm.ResourceConfig, error) {
+	return &cm.ResourceConfig{Memory: ptr.To[int64](1)}, nil
 }
 
 // wrapRuntime is the first snippet of the manual, where klet is the Kubelet.
@@ -205,7 +242,10 @@ func (n *node) syncPod(pod *v1.Pod, status *kubecontainer.PodStatus) error {
 	if backOff == nil {
 		backOff = newBackOff()
 	}
-	result := n.manager.SyncPod(n.t.Context(), pod, status, nil, backOff)
+	return syncError(n.manager.SyncPod(n.t.Context(), pod, status, nil, backOff))
+}
+
+func syncError(result kubecontainer.PodSyncResult) error {
 	errs := []error{result.SyncError}
 	for _, r := range result.SyncResults {
 		if r.Error != nil {
@@ -233,7 +273,9 @@ func (n *node) terminate(pod *v1.Pod) error {
 	return n.manager.KillPod(n.t.Context(), pod, kubecontainer.ConvertPodStatusToRunningPod(n.manager.Type(), n.status(pod)), nil)
 }
 
-// collectGarbage has the kubelet's default policy.
+// defaultGCPolicy is the kubelet's.
+var defaultGCPolicy = kubecontainer.GCPolicy{MaxPerPodContainer: 1, MaxContainers: -1}
+
 func (n *node) collectGarbage() error {
-	return n.manager.GarbageCollect(n.t.Context(), kubecontainer.GCPolicy{MaxPerPodContainer: 1, MaxContainers: -1}, true, false)
+	return n.manager.GarbageCollect(n.t.Context(), defaultGCPolicy, true, false)
 }

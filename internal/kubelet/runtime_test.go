@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	kubetypes "k8s.io/kubelet/pkg/types"
@@ -43,6 +44,16 @@ func newPod(names ...string) *v1.Pod {
 		default:
 			pod.Spec.Containers = append(pod.Spec.Containers, c)
 		}
+	}
+	return pod
+}
+
+// withMemory returns a copy of the pod whose regular containers have a limit.
+func withMemory(pod *v1.Pod, bytes int64) *v1.Pod {
+	pod = pod.DeepCopy()
+	memory := v1.ResourceList{v1.ResourceMemory: *resource.NewQuantity(bytes, resource.BinarySI)}
+	for i := range pod.Spec.Containers {
+		pod.Spec.Containers[i].Resources = v1.ResourceRequirements{Requests: memory, Limits: memory}
 	}
 	return pod
 }
