@@ -10,6 +10,8 @@ import (
 // pointer to it may be kept across an unlock only while it is pinned.
 type entry struct {
 	Holder
+	// sameName is the next entry with this name, or nil.
+	sameName *entry
 	// reserved tells an entry that asked for its name from one that was listed.
 	reserved bool
 	// released notes a Release that came while a callback worked on the entry.

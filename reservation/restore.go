@@ -146,7 +146,7 @@ func (r *Registry) clashes(records []Holder) []Event {
 			continue
 		}
 		holder := r.table.holder(h.Name, nil)
-		for _, e := range r.table.byName[h.Name] {
+		for e := r.table.byName[h.Name]; e != nil; e = e.sameName {
 			// A newcomer and the holder that it is removing are not rivals.
 			if e != holder && (e.live() || holder.takeover == nil) {
 				events = append(events, Event{Kind: EventClash, Holder: holder.Holder, Rival: e.Holder})

@@ -12,7 +12,7 @@ type StateFunc func(ctx context.Context, recorded Holder) (State, error)
 // lock, and refresh releases it.
 func (r *Registry) refresh(ctx context.Context, name string) {
 	var records []Holder
-	for _, e := range r.table.byName[name] {
+	for e := r.table.byName[name]; e != nil; e = e.sameName {
 		if !e.unfinished() {
 			records = append(records, e.Holder)
 		}

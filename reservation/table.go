@@ -1,33 +1,35 @@
 package reservation
 
-import "slices"
-
 // table finds entries by ID and by name. A name has several entries during a
-// takeover, or if the host's records clash.
+// takeover, or if the host's records clash. They are linked through sameName.
 type table struct {
 	byID   map[string]*entry
-	byName map[string][]*entry
+	byName map[string]*entry
 }
 
 func newTable() table {
-	return table{byID: map[string]*entry{}, byName: map[string][]*entry{}}
+	return table{byID: map[string]*entry{}, byName: map[string]*entry{}}
 }
 
 // add makes an entry for an ID that has none.
 func (t *table) add(name, id string) *entry {
-	e := &entry{Holder: Holder{Name: name, ID: id}}
-	t.byID[id] = e
-	t.byName[name] = append(t.byName[name], e)
+	e := &entry{Holder: Holder{Name: name, ID: id}, sameName: t.byName[name]}
+	t.byID[id], t.byName[name] = e, e
 	return e
 }
 
 func (t *table) remove(e *entry) {
 	delete(t.byID, e.ID)
-	others := slices.DeleteFunc(t.byName[e.Name], func(other *entry) bool { return other == e })
-	if len(others) == 0 {
+	switch before := t.byName[e.Name]; {
+	case before == e && e.sameName == nil:
 		delete(t.byName, e.Name)
-	} else {
-		t.byName[e.Name] = others
+	case before == e:
+		t.byName[e.Name] = e.sameName
+	default:
+		for before.sameName != e {
+			before = before.sameName
+		}
+		before.sameName = e.sameName
 	}
 }
 
@@ -35,7 +37,7 @@ func (t *table) remove(e *entry) {
 // It leaves out except, which may be nil.
 func (t *table) holder(name string, except *entry) *entry {
 	var best *entry
-	for _, e := range t.byName[name] {
+	for e := t.byName[name]; e != nil; e = e.sameName {
 		if e != except && (best == nil || compareClaims(e, best) > 0) {
 			best = e
 		}
