@@ -1,73 +1,92 @@
-// Package containerd compiles and runs the snippet of docs/adopt-containerd.md,
-// with stand-ins for the names that it finds in containerd.
+//go:build go1.25
+
 package containerd
 
 import (
 	"context"
-	"slices"
-	"sync"
+	"net"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/test/bufconn"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/crikit/crikit"
 	"github.com/crikit/crikit/lifecycle/lifecycletest"
 )
 
-type initContext struct{ Context context.Context }
+var web = lifecycletest.Pod{Name: "web"}
 
-type logger struct {
-	mu    sync.Mutex
-	kinds []crikit.EventKind
-}
-
-func (l *logger) G(context.Context) *logger { return l }
-
-func (l *logger) Warn(e crikit.Event) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.kinds = append(l.kinds, e.Kind)
-}
-
-func initPlugin(ic initContext, log *logger) (*lifecycletest.ServerOptions, error) {
-	var unaryOpts []grpc.UnaryServerInterceptor
-	var streamOpts []grpc.StreamServerInterceptor
-
-	fixes, err := crikit.NewServerInterceptor(crikit.Options{
-		OnEvent: func(ctx context.Context, e crikit.Event) { log.G(ctx).Warn(e) },
-	})
+// run serves a runtime as containerd does, and shuts it down once use has returned.
+func run(t *testing.T, runtime *lifecycletest.Runtime, use func(runtimeapi.RuntimeServiceClient)) *logger {
+	var log logger
+	server, err := initPlugin(&log)
 	if err != nil {
-		return nil, err
+		t.Fatal(err)
 	}
-	context.AfterFunc(ic.Context, func() { _ = fixes.Close() })
-	unaryOpts = append(unaryOpts, fixes.UnaryServerInterceptor())
-	streamOpts = append(streamOpts, fixes.StreamServerInterceptor())
-
-	return &lifecycletest.ServerOptions{Unary: unaryOpts, Stream: streamOpts}, nil
+	runtimeapi.RegisterRuntimeServiceServer(server, runtime)
+	listener := bufconn.Listen(1 << 16)
+	go func() { _ = server.Serve(listener) }()
+	defer func() {
+		if err := server.Close(); err != nil {
+			t.Error(err)
+		}
+	}()
+	conn, err := grpc.NewClient("passthrough:containerd", grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return listener.DialContext(ctx) }))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer conn.Close()
+	use(runtimeapi.NewRuntimeServiceClient(conn))
+	return &log
 }
 
 func TestAPodRestartsAfterAClockStep(t *testing.T) {
-	var log logger
-	opts, err := initPlugin(initContext{t.Context()}, &log)
-	if err != nil {
-		t.Fatal(err)
-	}
 	runtime := lifecycletest.NewRuntime(lifecycletest.RuntimeOptions{Flavor: lifecycletest.Containerd})
-	kubelet := lifecycletest.NewKubelet(lifecycletest.Start(t, runtime, *opts).Client, lifecycletest.KubeletOptions{})
-	ready := func() bool {
-		status, err := kubelet.Sync(t.Context(), lifecycletest.Pod{Name: "web"})
-		if err != nil {
+	log := run(t, runtime, func(client runtimeapi.RuntimeServiceClient) {
+		kubelet := lifecycletest.NewKubelet(client, lifecycletest.KubeletOptions{})
+		wantReady := func() {
+			if status, err := kubelet.Sync(t.Context(), web); err != nil || !status.Ready {
+				t.Fatalf("got %+v and %v, want a ready pod", status, err)
+			}
+		}
+		wantReady()
+		runtime.StepClock(-time.Hour)
+		if err := runtime.Exit("c1", 1); err != nil {
 			t.Fatal(err)
 		}
-		return status.Ready
+		wantReady()
+	})
+	if !log.has(crikit.EventTimeCorrected) {
+		t.Error("no correction was logged")
 	}
-	ready()
-	runtime.StepClock(-time.Hour)
-	if err := runtime.Exit("c1", 1); err != nil {
-		t.Fatal(err)
-	}
-	if !ready() || !slices.Contains(log.kinds, crikit.EventTimeCorrected) {
-		t.Errorf("the pod is not ready, or no correction is among the events %v", log.kinds)
+}
+
+func TestShutdownLeavesNothingOfASlowCreation(t *testing.T) {
+	for state, stopAfter := range map[string]time.Duration{"under way": time.Second, "hidden": 2 * time.Minute} {
+		synctest.Test(t, func(t *testing.T) {
+			runtime := lifecycletest.NewRuntime(lifecycletest.RuntimeOptions{Flavor: lifecycletest.Containerd})
+			runtime.Inject(lifecycletest.Fault{Method: "CreateContainer", Delay: 3 * time.Minute})
+			run(t, runtime, func(client runtimeapi.RuntimeServiceClient) {
+				ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
+				defer cancel()
+				sandbox, err := client.RunPodSandbox(ctx, web.RunRequest(0))
+				if err != nil {
+					t.Fatal(err)
+				}
+				if _, err := client.CreateContainer(ctx, web.CreateRequest(sandbox.PodSandboxId, "app", 0)); err == nil {
+					t.Fatal("the creation was not slow")
+				}
+				time.Sleep(stopAfter)
+			})
+			listed, err := runtime.ListContainers(t.Context(), &runtimeapi.ListContainersRequest{})
+			if err != nil || len(listed.Containers)+len(runtime.Unlisted()) > 0 {
+				t.Errorf("%s: %v and %v are left behind (%v)", state, listed, runtime.Unlisted(), err)
+			}
+		})
 	}
 }

@@ -11,6 +11,7 @@ import (
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	types "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/crikit/crikit/lifecycle/lifecycletest"
 	"github.com/crikit/crikit/reservation"
@@ -62,6 +63,24 @@ func TestRetryGetsASlowCreation(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestRetryGetsASlowSandbox(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := start(t, nil)
+		s.slow = 5 * time.Minute
+		run := func() (*types.RunPodSandboxResponse, error) {
+			ctx, cancel := context.WithTimeout(t.Context(), 4*time.Minute)
+			defer cancel()
+			return s.runPodSandbox(ctx, lifecycletest.Pod{Name: "web"}.RunRequest(0), &Sandbox{})
+		}
+		if _, err := run(); !errors.Is(err, context.DeadlineExceeded) || s.sandbox.Created() {
+			t.Fatalf("got %v, want a time-out and a hidden sandbox", err)
+		}
+		if resp, err := run(); resp.GetPodSandboxId() != "sb" || !s.sandbox.Created() {
+			t.Errorf("got %v and %v, want sb listed", resp, err)
+		}
+	})
 }
 
 // The kernel cannot tell whether these IDs are alive.

@@ -1,9 +1,12 @@
+//go:build go1.25
+
 package crio_test
 
 import (
 	"context"
 	"net"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"google.golang.org/grpc"
@@ -11,34 +14,14 @@ import (
 	"google.golang.org/grpc/test/bufconn"
 	types "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/crikit/crikit"
 	"github.com/crikit/crikit/lifecycle/lifecycletest"
-	"github.com/crikit/crikit/reservation/reservationcri"
 )
 
-// action stands for the function in CRI-O's main that makes the gRPC server.
-func action(serve func(...grpc.ServerOption)) error {
-	fixes, err := crikit.NewServerInterceptor(crikit.Options{
-		Style:          reservationcri.CRIO,
-		HoldEarlyStops: true,
-		OnEvent:        func(ctx context.Context, e crikit.Event) { log.Warnf(ctx, "crikit: %s", e) },
-	})
-	if err != nil {
-		return err
-	}
-	defer fixes.Close()
-	serve(
-		grpc.ChainUnaryInterceptor(fixes.UnaryServerInterceptor()),
-		grpc.ChainStreamInterceptor(fixes.StreamServerInterceptor()),
-	)
-	return nil
-}
-
-func TestInterceptorCorrectsAClockStep(t *testing.T) {
-	runtime := lifecycletest.NewRuntime(lifecycletest.RuntimeOptions{Flavor: lifecycletest.CRIO})
-	err := action(func(opts ...grpc.ServerOption) {
+// run serves a runtime as CRI-O does, and shuts it down once use has returned.
+func run(t *testing.T, runtime *lifecycletest.Runtime, use func(types.RuntimeServiceClient)) {
+	err := action(t.Context(), func(opts ...grpc.ServerOption) {
 		server, listener := grpc.NewServer(opts...), bufconn.Listen(1<<16)
-		defer server.Stop()
+		defer server.GracefulStop()
 		types.RegisterRuntimeServiceServer(server, runtime)
 		go func() { _ = server.Serve(listener) }()
 		conn, err := grpc.NewClient("passthrough:crio", grpc.WithTransportCredentials(insecure.NewCredentials()),
@@ -47,8 +30,17 @@ func TestInterceptorCorrectsAClockStep(t *testing.T) {
 			t.Fatal(err)
 		}
 		defer conn.Close()
+		use(types.NewRuntimeServiceClient(conn))
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+}
 
-		client, pod := types.NewRuntimeServiceClient(conn), lifecycletest.Pod{Name: "web"}
+func TestInterceptorCorrectsAClockStep(t *testing.T) {
+	runtime := lifecycletest.NewRuntime(lifecycletest.RuntimeOptions{Flavor: lifecycletest.CRIO})
+	run(t, runtime, func(client types.RuntimeServiceClient) {
+		pod := lifecycletest.Pod{Name: "web"}
 		for attempt := range 2 {
 			if _, err := client.RunPodSandbox(t.Context(), pod.RunRequest(attempt)); err != nil {
 				t.Fatal(err)
@@ -67,7 +59,32 @@ func TestInterceptorCorrectsAClockStep(t *testing.T) {
 			t.Errorf("attempts 0 and 1 have the times %v", times)
 		}
 	})
-	if err != nil {
-		t.Fatal(err)
-	}
+}
+
+// The fourth try is the interceptor's, and GracefulStop does not wait for that.
+func TestShutdownLeavesNoCreationHalfDone(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		runtime := lifecycletest.NewRuntime(lifecycletest.RuntimeOptions{Flavor: lifecycletest.CRIO})
+		runtime.Inject(lifecycletest.Fault{Method: "CreateContainer", Delay: 3 * time.Minute})
+		run(t, runtime, func(client types.RuntimeServiceClient) {
+			pod := lifecycletest.Pod{Name: "web"}
+			sandbox, err := client.RunPodSandbox(t.Context(), pod.RunRequest(0))
+			if err != nil {
+				t.Fatal(err)
+			}
+			for attempt := range 4 {
+				time.Sleep(10 * time.Second) // the kubelet's back-off
+				ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
+				_, err := client.CreateContainer(ctx, pod.CreateRequest(sandbox.PodSandboxId, "app", attempt))
+				cancel()
+				if err == nil {
+					t.Fatal("the creation was not slow")
+				}
+			}
+		})
+		runtime.Restart()
+		if left := runtime.Unlisted(); len(left) > 0 {
+			t.Errorf("the processes of %v are left behind", left)
+		}
+	})
 }

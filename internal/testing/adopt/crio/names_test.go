@@ -79,6 +79,22 @@ func (s *Server) CreateContainer(ctx context.Context, req *types.CreateContainer
 	return &types.CreateContainerResponse{ContainerId: result.ID}, nil
 }
 
+func (s *Server) runPodSandbox(ctx context.Context, req *types.RunPodSandboxRequest, sbox *Sandbox) (*types.RunPodSandboxResponse, error) {
+	cleaner := resourcestore.NewResourceCleaner()
+	result, err := s.PodNames.Create(ctx, reservation.Creation{
+		Name:          sbox.Name(),
+		ID:            sbox.ID(),
+		Key:           "handler " + req.GetRuntimeHandler(),
+		Run:           func(ctx context.Context) error { return s.buildSandbox(ctx, req, sbox, cleaner) },
+		CommitContext: func(ctx context.Context) { s.publishSandbox(ctx, sbox.ID()) },
+		Undo:          func(context.Context) error { return cleaner.Cleanup() },
+	})
+	if err != nil {
+		return nil, reservationcri.ToStatus(err)
+	}
+	return &types.RunPodSandboxResponse{PodSandboxId: result.ID}, nil
+}
+
 func (c *ContainerServer) LoadContainer(ctx context.Context, sb *Sandbox, name, id, userRequestedImage string, created time.Time) {
 	if err := c.ContainerNames.Restore(ctx, reservation.Holder{
 		Name: name, ID: id, Since: created, Key: sb.ID() + " " + userRequestedImage,

@@ -49,11 +49,12 @@ func (c *Container) StateNoLock() *ContainerState { return &c.state }
 func (c *Container) SetStopKillLoopBegun()        { c.killing = true }
 func (c *Container) KillExecPIDs()                { c.execsKilled = true }
 
-type Sandbox struct{ stopped bool }
+type Sandbox struct{ hidden, stopped bool }
 
 func (s *Sandbox) ID() string                 { return "sb" }
 func (s *Sandbox) CgroupParent() string       { return "" }
-func (s *Sandbox) Created() bool              { return true }
+func (s *Sandbox) Name() string               { return "k8s_web_my_ns_u1_0" }
+func (s *Sandbox) Created() bool              { return !s.hidden }
 func (s *Sandbox) Stopped() bool              { return s.stopped }
 func (s *Sandbox) InfraContainer() *Container { return &Container{id: s.ID()} }
 func (s *Sandbox) Containers() *Sandbox       { return s }
@@ -93,6 +94,15 @@ func (s *Server) buildContainer(_ context.Context, c *Container, _ *Sandbox, cle
 func (s *Server) publishContainer(_ context.Context, _ *Sandbox, id string) {
 	s.containers[id].created = true
 }
+
+func (s *Server) buildSandbox(_ context.Context, _ *types.RunPodSandboxRequest, _ *Sandbox, cleaner *cleaner) error {
+	time.Sleep(s.slow)
+	cleaner.undo = func() { s.sandbox = Sandbox{} }
+	s.sandbox.hidden = true
+	return nil
+}
+
+func (s *Server) publishSandbox(context.Context, string) { s.sandbox.hidden = false }
 
 type runtimeOCI struct {
 	terminator *terminate.Terminator
