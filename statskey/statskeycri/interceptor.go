@@ -69,7 +69,7 @@ func NewInterceptor(runtime Runtime, opts Options) (*Interceptor, error) {
 	report := func(ctx context.Context, call *cri.Call, dead []statskey.Entry) {
 		opts.emit(ctx, Event{Kind: EventDropped, Method: call.Method, Entries: dead, ReportOnly: opts.ReportOnly})
 	}
-	return &Interceptor{node, stats.New(node, stats.Settings{Report: report})}, nil
+	return &Interceptor{node, stats.New(node, stats.Settings{Report: report, ReportRestarts: true})}, nil
 }
 
 // emit drops a panic in the hook, which may be called on a goroutine of ours.

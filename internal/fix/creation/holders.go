@@ -70,6 +70,11 @@ func (f *Fix) carryOut(ctx context.Context, r *request, act action, h holder) (r
 	case act == refuse && !f.settings.DisableConflictErrors:
 		return result{}, conflictWith(ctx, r, h)
 	}
+	return f.leaveToRuntime(ctx, r, act, h)
+}
+
+// leaveToRuntime passes on a request whose name is held.
+func (f *Fix) leaveToRuntime(ctx context.Context, r *request, act action, h holder) (result, error) {
 	res, err := r.send(ctx)
 	gotHolder := err == nil && res.id == h.ID // This is CRI-O's answer for a held name.
 	switch {

@@ -22,11 +22,13 @@ func (f *Fix) findDead(ctx context.Context, call *cri.Call, items []proto.Messag
 	if index == nil {
 		return nil
 	}
-	dead, entries := index.deadDuplicates(items)
+	dead, entries := index.deadDuplicates(items, f.settings.ReportRestarts)
 	if !slices.Contains(dead, true) {
 		return nil
 	}
-	f.settings.Report(ctx, call, entries)
+	if len(entries) > 0 {
+		f.settings.Report(ctx, call, entries)
+	}
 	return dead
 }
 
@@ -98,9 +100,8 @@ func mayRepeat(items []proto.Message) bool {
 	return unnamed || len(dropped) > 0
 }
 
-// deadDuplicates marks the items to drop, and returns the entries of those whose
-// pod has been replaced. The others are the exited attempts of ordinary restarts.
-func (x *Index) deadDuplicates(items []proto.Message) (dead []bool, entries []statskey.Entry) {
+// deadDuplicates marks the items to drop, and returns the entries to report.
+func (x *Index) deadDuplicates(items []proto.Message, reportRestarts bool) (dead []bool, entries []statskey.Entry) {
 	opts := statskey.Options{KeepLiveUIDs: true}
 	positions := make([]int, len(items))
 	for i := range positions {
@@ -115,7 +116,9 @@ func (x *Index) deadDuplicates(items []proto.Message) (dead []bool, entries []st
 	dead = make([]bool, len(items))
 	for _, d := range dropped {
 		dead[d.Value] = d.Reason == statskey.Terminated
-		if e := view(d.Value); dead[d.Value] && !current[podOf(e)] {
+		e := view(d.Value)
+		podWasReplaced := !current[podOf(e)]
+		if dead[d.Value] && (podWasReplaced || reportRestarts) {
 			entries = append(entries, e)
 		}
 	}

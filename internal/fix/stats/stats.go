@@ -21,6 +21,9 @@ type Settings struct {
 	Disable bool
 	// Report is given the dead duplicates of a call, in order of ID, if it has any.
 	Report func(context.Context, *cri.Call, []statskey.Entry)
+	// ReportRestarts includes the exited attempts of ordinary restarts, which nearly
+	// every node has. Otherwise only the entries of a replaced pod are reported.
+	ReportRestarts bool
 }
 
 // Fix filters the stats of one runtime.
