@@ -92,6 +92,10 @@ func sameName(known, s sign) bool {
 func (d *diagnosis) checkConflicts() {
 	conflicts, c := d.conflicts(), d.coverage
 	timeouts := indexTimeouts(d.Signs[evidence.TimedOut], conflicts)
+	var stepped podIndex[sign]
+	for _, s := range d.Signs[evidence.SpannedClockStep] {
+		stepped.add(s.Pod, s)
+	}
 	for i, conflict := range conflicts {
 		holder := d.holderOf(conflict)
 		if d.explainedByOrder(conflict, holder) || d.explainedByPile(conflict) {
@@ -123,6 +127,8 @@ func (d *diagnosis) checkConflicts() {
 		case underWay:
 			f.Kind, f.Check = "holder-not-listed", d.runtimeLog(conflict.Program, cmp.Or(r.ID, r.Pod.Name))
 			f.Problem += unlisted
+		case len(stepped.find(conflict.Pod)) > 0:
+			continue // checkClock has the cause.
 		default:
 			explainUnknownCause(f, conflict)
 		}

@@ -210,7 +210,10 @@ func TestAttemptThatRanAcrossAClockStep(t *testing.T) {
 	const form = "Name: job\nNamespace: ns\n  Container ID: containerd://$A\n  State: %s\n  Started: Sat, 26 Dec 2026 10:47:31 +0100\n  Finished: %s +0100\n"
 	const earlier = "Sat, 26 Dec 2026 10:27:31"
 	tryAll(t, map[string]expected{
-		fmt.Sprintf(form, "Waiting", earlier):                     expect("1 clock-stepped ns/job aaaa", "20 minutes before", "crictl rm $A"),
+		fmt.Sprintf(form, "Waiting", earlier): expect("1 clock-stepped ns/job aaaa", "20 minutes before", "crictl rm $A"),
+		fmt.Sprintf(form, "Waiting", earlier) + "Warning Failed 1s kubelet Error: " + strings.ReplaceAll(reserved, "web", "job"): expect("1 clock-stepped ns/job aaaa"),
+		fmt.Sprintf(form, "Terminated", earlier) + "Normal Started 3s (x2 over <invalid>) kubelet Started container app":         expect("", "stepped back since the last attempt of pod ns/job"),
+
 		fmt.Sprintf(form, "Running", earlier):                     expect(""),
 		fmt.Sprintf(form, "Terminated", earlier):                  expect(""),
 		fmt.Sprintf(form, "Waiting", "Sat, 26 Dec 2026 10:47:31"): expect(""),

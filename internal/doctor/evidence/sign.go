@@ -16,7 +16,7 @@ const (
 	DuplicateRecords                  // containerd exits, since ID and another record have one name
 	SpannedClockStep                  // ID, the last attempt of a waiting container, finished before it started
 	FutureBackOff                     // a pod that does not run has a time in the future
-	RunAgain                          // a container was started several times as one attempt
+	RunAgain                          // a container was started several times as one attempt, or again before its first start
 	UnknownState                      // ID is in unknown state
 	NotLoaded                         // containerd started without ID
 	ProcessGone                       // ID, or a container of the pod, has no process

@@ -45,6 +45,7 @@ var signatures = []signature{
 	{kind: evidence.TimedOut, pattern: match("code = DeadlineExceeded", creation), when: withStage},
 	// kubectl get pods and describe pod, in which a time in the future is invalid
 	{kind: evidence.FutureBackOff, pattern: match("<invalid>", `(?P<pod>[a-z0-9.-]+)\s+\d+/\d+\s+(Init:)?(CrashLoopBackOff|Completed|Error)|Warning\s+BackOff\s.*Back-off restarting`)},
+	{kind: evidence.RunAgain, pattern: match(" over <invalid>)", `Normal\s+Started\s`)},
 	// containerd: internal/cri/server/sandbox_stop.go. CRI-O: server/sandbox_network.go.
 	{kind: evidence.TeardownFailed, pattern: after("to destroy network for ", `(sandbox Q|pod sandbox [\w.-]*\()(?P<id>ID)(.*?plugin type=Q(?P<detail>[\w.-]+))?`), unless: "and ignoring"},
 	// crictl; containerd: internal/cri/instrument; cri-client: remote_runtime.go
