@@ -58,6 +58,9 @@ from_go_test() {
 }
 
 tool_kubelet() { cached "kubelet-$1" from_conda kubernetes-node "$1" kubelet; }
+tool_etcd() { cached etcd-3.4.16 from_conda etcd 3.4.16 etcd; }
+tool_apiserver() { cached kube-apiserver-1.34.3 from_conda kubernetes-server 1.34.3 kube-apiserver; }
+tool_kubectl() { cached kubectl-1.34.3 from_conda kubernetes-client 1.34.3 kubectl; }
 tool_golangci_lint() { cached golangci-lint-2.12.2 from_conda golangci-lint 2.12.2 golangci-lint; }
 tool_apidiff() { cached apidiff-20261121 from_go golang.org/x/exp/cmd/apidiff@v0.0.0-20261121134650-e1094eeca1b5; }
 tool_crictl() { cached crictl-1.34.0 from_go sigs.k8s.io/cri-tools/cmd/crictl@v1.34.0; }
