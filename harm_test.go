@@ -43,8 +43,8 @@ func inEveryMode(t *testing.T, test func(n *node, limit time.Duration)) {
 }
 
 func (n *node) chain(lifeOpts lifecyclecri.Options, nameOpts reservationcri.Options) {
-	life, err1 := lifecyclecri.NewInterceptor(n.rt, lifeOpts)
-	names, err2 := reservationcri.NewInterceptor(n.rt, nameOpts)
+	life, err1 := lifecyclecri.NewInterceptor(n.rt, lifeOpts)    //nolint:staticcheck // The deprecated adapter is under test.
+	names, err2 := reservationcri.NewInterceptor(n.rt, nameOpts) //nolint:staticcheck // The deprecated adapter is under test.
 	n.must(errors.Join(err1, err2))
 	n.serve(n.rt, lifecycletest.ServerOptions{
 		Unary:  []grpc.UnaryServerInterceptor{life.UnaryServerInterceptor(), names.UnaryServerInterceptor()},

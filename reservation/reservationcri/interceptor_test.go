@@ -147,7 +147,7 @@ func TestRemovalAfterAClockStep(t *testing.T) {
 	} {
 		onNode(t, tc.opts, func(n *fakenode.Node) {
 			if tc.lifecycleInFront {
-				life, err := lifecyclecri.NewInterceptor(n.Runtime, lifecyclecri.Options{})
+				life, err := lifecyclecri.NewInterceptor(n.Runtime, lifecyclecri.Options{}) //nolint:staticcheck // The deprecated adapter is under test.
 				n.Must(err)
 				intercept(n, n.Runtime, tc.opts, life)
 			}

@@ -123,7 +123,7 @@ func (f *Fix) CreateContainer(ctx context.Context, c *cri.Creation, req *runtime
 func (f *Fix) create(ctx context.Context, r *request) (result, error) {
 	switch {
 	case f.node.ReportOnly:
-		cri.Check(ctx, r.Call, func(ctx context.Context) error { return f.reportHolder(ctx, r) })
+		_ = cri.Check(ctx, r.Call, func(ctx context.Context) error { return f.reportHolder(ctx, r) })
 		return f.callRuntime(ctx, r)
 	case f.settings.DisableJoin:
 		return f.createUnlessHeld(ctx, r)
