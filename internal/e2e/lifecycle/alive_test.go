@@ -71,6 +71,8 @@ func useCgroupfs(t *testing.T, r *guest.Runtime) {
 func TestCgroupAlive(t *testing.T) {
 	r := guest.Start(t)
 	t.Run("systemd", func(t *testing.T) { followPod(t, r, "/e2e.slice/e2e-podalive.slice") })
+	t.Run("shared PID namespace", func(t *testing.T) { followPod(t, r.SharingPIDs(), "/e2e.slice/e2e-podalive.slice") })
+	t.Run("crun", func(t *testing.T) { followPod(t, r.UnderCrun(t), "/e2e.slice/e2e-podalive.slice") })
 	useCgroupfs(t, r)
 	t.Run("cgroupfs", func(t *testing.T) { followPod(t, r, "/e2e/podalive") })
 	if !guest.OnCRIO() { // which refuses this
@@ -87,7 +89,9 @@ func followPod(t *testing.T, r *guest.Runtime, cgroupParent string) {
 	n.must(err)
 	pod.ID = resp.PodSandboxId
 	t.Cleanup(func() { r.RemovePod(t, pod.ID) })
-	wantAlive(t, "the sandbox", pod, pod.ID, !guest.OnCRIO()) // CRI-O drops the infra process
+	// CRI-O drops the infra process, unless the containers need it as their PID 1.
+	sharesPIDs := pod.Config.Linux.SecurityContext.NamespaceOptions.Pid == runtimeapi.NamespaceMode_POD
+	wantAlive(t, "the sandbox", pod, pod.ID, sharesPIDs || !guest.OnCRIO())
 
 	id := n.create("app", 0)
 	wantAlive(t, "created", pod, id, guest.OnCRIO()) // CRI-O has run "runc create"
@@ -101,6 +105,10 @@ func followPod(t *testing.T, r *guest.Runtime, cgroupParent string) {
 
 	n.exit(id)
 	wantAlive(t, "exited", pod, id, false)
+	_, err = r.StopPodSandbox(t.Context(), &runtimeapi.StopPodSandboxRequest{PodSandboxId: pod.ID})
+	n.must(err)
+	waitUntilGone(t, pod.ID, pod.ID)
+	wantAlive(t, "exited, in a stopped sandbox", pod, id, false)
 	r.RemovePod(t, pod.ID)
 	wantAlive(t, "the removed sandbox", pod, pod.ID, false)
 }

@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"os/exec"
+	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -31,9 +32,10 @@ type node struct {
 	started atomic.Int64
 }
 
-func newNode(t testing.TB) *node {
-	runtime := guest.Start(t)
-	name := strings.ToLower(t.Name())
+func newNode(t testing.TB) *node { return newNodeOn(t, guest.Start(t)) }
+
+func newNodeOn(t testing.TB, runtime *guest.Runtime) *node {
+	name := strings.ToLower(path.Base(t.Name()))
 	return &node{runtime: runtime, pod: runtime.RunPod(t, name, name+"-uid")}
 }
 
@@ -47,11 +49,18 @@ type container struct {
 	process  terminate.Process // local, unless a test replaces it
 }
 
-// start returns once the program has printed "ready".
-func (n *node) start(t testing.TB, command ...string) *container {
+// launch returns as soon as the runtime has started the container.
+func (n *node) launch(t testing.TB, command ...string) *container {
 	t.Helper()
 	c := &container{node: n, t: t, name: "c" + strconv.FormatInt(n.started.Add(1), 10)}
 	c.id = n.pod.Start(t, c.name, 0, command...)
+	return c
+}
+
+// start returns once the program has printed "ready".
+func (n *node) start(t testing.TB, command ...string) *container {
+	t.Helper()
+	c := n.launch(t, command...)
 	guest.Eventually(t, "the program to be ready", guest.Patience, func() bool { return slices.Contains(c.log(), "ready") })
 	c.pid = n.runtime.PID(t, c.id)
 	var err error

@@ -13,10 +13,17 @@ import (
 	e2enode "github.com/crikit/crikit/internal/e2e/node"
 )
 
-// front is the proxy, with the fix for a lost SIGTERM.
+// front is the proxy in front of the runtime.
 type front struct {
 	*e2enode.Proxy
 	client *guest.Runtime
+}
+
+func startFront(t *testing.T, flags ...string) front {
+	f := front{Proxy: e2enode.InstallProxy(t)}
+	f.Start(t, flags...)
+	f.client = guest.Dial(t, f.Socket)
+	return f
 }
 
 func (f front) held(t *testing.T, c *container) bool { return f.Logged(t, "stop_held", c.id) > 0 }
@@ -24,9 +31,9 @@ func (f front) held(t *testing.T, c *container) bool { return f.Logged(t, "stop_
 // stopLate stops a program that installs its handler during the hold, and
 // returns the time from then to its exit. A starved VM can make the proxy's
 // look-ups time out, and it then rightly holds nothing, so there are three tries.
-func (f front) stopLate(t *testing.T, n *node, way string) time.Duration {
+func (f front) stopLate(t *testing.T, n *node, command ...string) time.Duration {
 	for range 3 {
-		c, held := n.start(t, "signals", "late", way), false
+		c, held := n.start(t, command...), false
 		exit := c.exitTime(func() {
 			done := make(chan struct{})
 			go func() {
@@ -69,9 +76,7 @@ func addsAtMost(t *testing.T, limit time.Duration, direct, proxied func() time.D
 
 func TestProxyHoldsEarlyStops(t *testing.T) {
 	n := newNode(t)
-	f := front{Proxy: e2enode.InstallProxy(t)}
-	f.Start(t, "-hold-early-stops")
-	f.client = guest.Dial(t, f.Socket)
+	f := startFront(t, "-hold-early-stops")
 
 	// Under emulation the runtime's own "runc kill" can take longer than the
 	// target, so the time that it takes for a prepared program is set against it.
@@ -80,9 +85,9 @@ func TestProxyHoldsEarlyStops(t *testing.T) {
 			c := n.start(t, "signals", "quick")
 			start := monotonic()
 			return c.exitTime(func() { c.stopThrough(c.runtime, time.Minute) }) - start
-		}, func() time.Duration { return f.stopLate(t, n, "quick") })
+		}, func() time.Duration { return f.stopLate(t, n, "signals", "late", "quick") })
 	})
-	t.Run("late handler that aborts on a second signal", func(t *testing.T) { f.stopLate(t, n, "handler") })
+	t.Run("late handler that aborts on a second signal", func(t *testing.T) { f.stopLate(t, n, "signals", "late", "handler") })
 
 	// The handler comes in mid-second, so a grace that was only rounded
 	// up would end late, and one rounded down would end early.
@@ -136,4 +141,25 @@ func TestProxyHoldsEarlyStops(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestProxyHoldsEarlyStopsUnderCrun(t *testing.T) {
+	n := newNodeOn(t, guest.Start(t).UnderCrun(t))
+	startFront(t, "-hold-early-stops").stopLate(t, n, "signals", "late", "handler")
+}
+
+// Where the pause process is PID 1, a container's first process is an ordinary one.
+// Without a handler SIGTERM ends it, and is lost only if it is being ignored.
+func TestProxyHoldsEarlyStopsInASharedPIDNamespace(t *testing.T) {
+	n := newNodeOn(t, guest.Start(t).SharingPIDs())
+	f := startFront(t, "-hold-early-stops")
+
+	c := n.start(t, "signals", "late", "handler")
+	c.stopThrough(f.client, time.Minute)
+	c.expect(ending{exitCode: 128 + int(unix.SIGTERM), signalsSeen: 0})
+	if f.held(t, c) {
+		t.Error("the stop of a process that SIGTERM ends was held")
+	}
+
+	f.stopLate(t, n, "sh", "-c", `trap "" TERM; exec signals late handler`)
 }

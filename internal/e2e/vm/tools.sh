@@ -46,6 +46,15 @@ from_conda() {
 	rm -rf "$out/env"
 }
 
+# from_debian PATTERN PACKAGE...: the files that match, from this machine's release.
+from_debian() {
+	mkdir "$out/debs"
+	apt-get update -qq
+	(cd "$out/debs" && apt-get download -qq "${@:2}" && for deb in *.deb; do dpkg-deb -x "$deb" .; done)
+	find "$out/debs/usr" -regextype egrep -regex ".*/($1)" -exec cp -L {} "$out/" ';'
+	rm -rf "$out/debs"
+}
+
 # from_go PACKAGE@VERSION...
 from_go() { GOGC=400 CGO_ENABLED=0 GOBIN=$out go install -ldflags='-s -w' "$@"; }
 
@@ -61,8 +70,8 @@ tool_kubelet() { cached "kubelet-$1" from_conda kubernetes-node "$1" kubelet; }
 tool_etcd() { cached etcd-3.4.16 from_conda etcd 3.4.16 etcd; }
 tool_apiserver() { cached kube-apiserver-1.34.3 from_conda kubernetes-server 1.34.3 kube-apiserver; }
 tool_kubectl() { cached kubectl-1.34.3 from_conda kubernetes-client 1.34.3 kubectl; }
+tool_oci_runtimes() { cached oci-runtimes from_debian 'bin/.*|libyajl\.so\.2' crun libyajl2 runsc; }
 tool_golangci_lint() { cached golangci-lint-2.12.2 from_conda golangci-lint 2.12.2 golangci-lint; }
-tool_apidiff() { cached apidiff-20261121 from_go golang.org/x/exp/cmd/apidiff@v0.0.0-20261121134650-e1094eeca1b5; }
 tool_crictl() { cached crictl-1.34.0 from_go sigs.k8s.io/cri-tools/cmd/crictl@v1.34.0; }
 tool_critest() { cached critest-1.34.0 from_go_test sigs.k8s.io/cri-tools@v1.34.0 cmd/critest; }
 tool_containerd2() {
