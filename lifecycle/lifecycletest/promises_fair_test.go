@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"path"
 	"slices"
@@ -52,7 +53,7 @@ func gentle(grace func(deadline time.Time) time.Duration) flaw {
 func TestRuntimesThatMerelyDifferAreNotBlamed(t *testing.T) {
 	type container = runtimeapi.ContainerStatus
 	seconds := func(t *int64) { *t -= *t % 1e9 }
-	for name, differs := range map[string]flaw{
+	ways := map[string]flaw{
 		"gives no reason":        inStatus(func(s *container) { s.Reason = "" }),
 		"has reasons of its own": inStatus(func(s *container) { s.Reason, s.Message = "Exited", time.Now().String() }),
 		"adds labels":            both(inStatus(func(s *container) { s.Labels["mine"] = "1" }), inListing(func(c *runtimeapi.Container) { c.Labels["mine"] = "1" })),
@@ -93,17 +94,23 @@ func TestRuntimesThatMerelyDifferAreNotBlamed(t *testing.T) {
 		},
 		"gives ten seconds of grace before it forces":   gentle(func(time.Time) time.Duration { return 10 * time.Second }),
 		"gives grace until the deadline, as CRI-O does": gentle(func(deadline time.Time) time.Duration { return time.Until(deadline) - time.Second }),
-	} {
-		t.Run(name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
-				s, _ := subject(t, lifecycletest.Strict, differs)
-				s.Pod, s.Timeout = lifecycletest.Pod{}, 0
-				for _, p := range lifecycletest.NodePromises() {
-					if err := p.Check(t.Context(), s); err != nil {
-						t.Error(err)
-					}
+	}
+	// To save time, each runtime differs in every fourth way.
+	const runtimes = 4
+	names := slices.Sorted(maps.Keys(ways))
+	for i := range runtimes {
+		its, differs := names[i], ways[names[i]]
+		for j := i + runtimes; j < len(names); j += runtimes {
+			its, differs = its+", "+names[j], both(differs, ways[names[j]])
+		}
+		synctest.Test(t, func(t *testing.T) {
+			s, _ := subject(t, lifecycletest.Strict, differs)
+			s.Pod, s.Timeout = lifecycletest.Pod{}, 0
+			for _, p := range lifecycletest.NodePromises() {
+				if err := p.Check(t.Context(), s); err != nil {
+					t.Errorf("a runtime that %s: %v", its, err)
 				}
-			})
+			}
 		})
 	}
 }

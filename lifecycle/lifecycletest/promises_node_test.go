@@ -130,6 +130,12 @@ func injecting(fault lifecycletest.Fault) flaw {
 func both(outer, inner flaw) flaw {
 	return func(r *lifecycletest.Runtime, h *lifecycletest.Hooks) grpc.UnaryServerInterceptor {
 		a, b := outer(r, h), inner(r, h)
+		if a == nil {
+			return b
+		}
+		if b == nil {
+			return a
+		}
 		return func(ctx context.Context, req any, info *grpc.UnaryServerInfo, next grpc.UnaryHandler) (any, error) {
 			return a(ctx, req, info, func(ctx context.Context, req any) (any, error) { return b(ctx, req, info, next) })
 		}

@@ -124,8 +124,11 @@ func timedOutTeardownIsRetried(tr *trial) {
 		timeOutAndRetry(tr, usual, "RemoveContainer", tr.Client.RemoveContainer, &runtimeapi.RemoveContainerRequest{ContainerId: id})
 		tr.requireGone("after its removal", id)
 		timeOutAndRetry(tr, usual, "StopPodSandbox", tr.Client.StopPodSandbox, &runtimeapi.StopPodSandboxRequest{PodSandboxId: tr.sandboxID})
-		state := tr.sandboxStatus(tr.sandboxID).GetState()
-		tr.require(state == sandboxNotReady, "after its stop, %s is %s", tr.sandboxID, state)
+		// The kubelet stops a sandbox again for as long as it is ready.
+		tr.eventually("repeated stops to make "+tr.sandboxID+" not ready", func() bool {
+			_, _ = try(tr, tr.Client.StopPodSandbox, &runtimeapi.StopPodSandboxRequest{PodSandboxId: tr.sandboxID})
+			return tr.sandboxStatus(tr.sandboxID).GetState() == sandboxNotReady
+		})
 		timeOutAndRetry(tr, usual, "RemovePodSandbox", tr.Client.RemovePodSandbox, &runtimeapi.RemovePodSandboxRequest{PodSandboxId: tr.sandboxID})
 		tr.requireSandboxGone("after its removal", tr.sandboxID)
 	}
