@@ -59,8 +59,16 @@ func directedHistories() map[string][]event {
 		"sidecar's creation ends after its sandbox is replaced": {
 			add("sidecar-a", "app"), slow(m, sidecar, slowness{takes: 5 * m, ignoresCancel: true}), exit(m, sidecar), then(2*m, sandboxLost),
 		},
+		// In the new sandbox the kubelet counts the sidecar's attempts from 0 again.
+		"sidecar's creation ends during that of its replacement": {
+			add("init-a", "sidecar-a", "app"), slow(m, sidecar, slowness{takes: 200 * s, ignoresCancel: true}), exit(m, sidecar),
+			then(2*m, sandboxLost), slow(2*m, sidecar, slowness{takes: 100 * s}),
+		},
 		"no kubelet collects a slow creation": {
 			add("app"), slow(m, app, slowness{takes: 3 * m}), exit(m, app), then(2*m, kubeletStops), then(40*m, kubeletStarts),
+		},
+		"kubelet stops as a slow creation ends": {
+			add("app"), slow(m, app, slowness{takes: 122 * s}), exit(m, app), then(m+128*s, kubeletStops), then(40*m, kubeletStarts),
 		},
 		"first container is slow once": {
 			slow(0, app, slowness{takes: 3 * m}), add("app"),
@@ -86,6 +94,9 @@ func directedHistories() map[string][]event {
 		"sandboxes hang for an hour": {
 			slow(0, pod, slowness{takes: forever, lasts: 60 * m}), add("app"),
 		},
+		"interceptor is replaced as a slow creation ends": {
+			add("app"), slow(m, app, slowness{takes: 122 * s}), exit(m, app), then(m+128*s, interceptorReplaced),
+		},
 		"interceptor is replaced while a caller waits": {
 			slow(0, app, slowness{takes: 100 * s, lasts: forever}), add("app"), then(90*s, interceptorReplaced),
 		},
@@ -103,4 +114,25 @@ func TestNoPodIsWorseOffInDirectedHistories(t *testing.T) {
 		}
 	}
 	t.Log(counts)
+}
+
+// During an outage each creation of a sandbox hangs until it is cancelled. CRI-O
+// alone needs over ten minutes after a short one, before the interceptor steps in.
+func TestPodStartsWithinTenMinutesOfAnOutage(t *testing.T) {
+	pod := subject{pod: "web"}
+	for _, flavor := range flavors {
+		worst := map[integration]time.Duration{}
+		for outage := time.Second; outage <= time.Hour; outage += time.Duration(count(179, 11)) * time.Second {
+			h := timedHistory{flavor: flavor, retryPeriod: 15 * time.Second, events: []event{
+				{kind: creationsSlow, subject: pod, slowness: slowness{takes: forever, lasts: outage}},
+				{kind: podAdded, subject: pod, shape: podShape{containers: []string{"app"}, policy: v1.RestartPolicyAlways}},
+			}}
+			without, with := h.play(t, stock).waits[0].length()-outage, h.play(t, intercepted).waits[0].length()-outage
+			if with > max(10*time.Minute, without+tolerance) {
+				t.Errorf("on %v, the pod started %v after an outage of %v, against %v", flavor, with, outage, without)
+			}
+			worst[stock], worst[intercepted] = max(worst[stock], without), max(worst[intercepted], with)
+		}
+		t.Logf("on %v, the longest wait after an outage: %v", flavor, worst)
+	}
 }

@@ -1,9 +1,13 @@
 package kubelet_test
 
 import (
+	"context"
+	"errors"
 	"slices"
 	"time"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 	v1 "k8s.io/api/core/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
@@ -24,6 +28,7 @@ const (
 	idleSandbox   harmKind = "sandbox of a finished pod runs"
 	downAtEnd     harmKind = "down at the end"
 	sharedMessage harmKind = "two handler calls shared a message"
+	cutShort      harmKind = "call cancelled while the kubelet waited"
 	lateStart     harmKind = "late start"
 	lateRestart   harmKind = "late restart"
 	lateDeletion  harmKind = "late deletion"
@@ -48,6 +53,15 @@ func (n *timedNode) addHarm(kind harmKind, of subject, id string) {
 	if !slices.ContainsFunc(n.harms, func(h harm) bool { return h.kind == kind && h.subject == of && h.id == id }) {
 		n.harms = append(n.harms, harm{kind, n.now(), of, id})
 		n.logf(n.now(), "!! %s: %v %s", kind, of, id)
+	}
+}
+
+// checkNotCancelled is for a call that has ended while the kubelet still waited.
+func (n *timedNode) checkNotCancelled(c *call) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if status.Code(c.err) == codes.Canceled || errors.Is(c.err, context.Canceled) {
+		n.addHarm(cutShort, c.subject, c.id)
 	}
 }
 
@@ -126,13 +140,13 @@ func (n *timedNode) checkEnded(c *call, liveBefore []string) {
 // noteExit marks a container as finished if the runtime reports an exit after
 // which its pod's restart policy does not run it again.
 func (n *timedNode) noteExit(id string) {
-	status := n.statusOf(id)
-	c := subjectOf(status)
-	if !c.isRegular() || status.State != runtimeapi.ContainerState_CONTAINER_EXITED || n.doomed[id] {
+	exit := n.statusOf(id)
+	c := subjectOf(exit)
+	if !c.isRegular() || exit.State != runtimeapi.ContainerState_CONTAINER_EXITED || n.doomed[id] {
 		return
 	}
 	policy := n.pods[c.pod].policy
-	if policy == v1.RestartPolicyNever || policy == v1.RestartPolicyOnFailure && status.ExitCode == 0 {
+	if policy == v1.RestartPolicyNever || policy == v1.RestartPolicyOnFailure && exit.ExitCode == 0 {
 		n.finished[c] = true
 		n.abandonWaits(c, n.now())
 	}

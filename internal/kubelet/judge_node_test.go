@@ -212,6 +212,9 @@ func (n *timedNode) serveKubelet(ctx context.Context, req any, info *grpc.UnaryS
 	c := n.beginCall(&n.kubeletCalls, path.Base(info.FullMethod), req, nil)
 	resp, err := n.callOtherProcess(context.WithValue(ctx, kubeletCallKey{}, c), s.alive, req, serve)
 	n.endCall("kubelet", c, resp, err)
+	if ctx.Err() == nil {
+		n.checkNotCancelled(c)
+	}
 	return resp, err
 }
 
