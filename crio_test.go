@@ -189,6 +189,28 @@ func TestResultOfCRIOsOwnCreationIsNotMissed(t *testing.T) {
 	}
 }
 
+// CRI-O knows a creation by its name alone. Alone, it lets this one's result expire
+// during the stalled retry, and a repeated call would collect it with the old image.
+func TestChangedRequestIsLeftToCRIOAgain(t *testing.T) {
+	for _, timeouts := range []int{3, 4} { // The fix steps in for the fourth.
+		onNode(t, lifecycletest.CRIO, crikit.Options{}, func(n *node) {
+			n.Sandbox(web, 0)
+			n.rt.Inject(lifecycletest.Fault{Method: "CreateContainer", Times: 1, Delay: time.Duration(timeouts)*patience + time.Second, IgnoreCancel: true})
+			for range timeouts {
+				n.wantError(errOf(n.create(0)), codes.DeadlineExceeded, "")
+			}
+			changed := web.CreateRequest("s1", "app", 0)
+			changed.Config.Image.Image = "another"
+			n.wantError(errOf(n.CreateContainer(changed)), codes.DeadlineExceeded, "")
+			id, err := n.CreateContainer(changed)
+			n.must(err)
+			if got := n.ContainerStatus(id).GetImage().GetImage(); got != "another" {
+				n.Errorf("after %d time-outs the container has the image %q", timeouts, got)
+			}
+		})
+	}
+}
+
 // CRI-O holds a sandbox's stop lock through a creation, and through a stalled retry.
 func TestStalledCallDoesNotHoldUpTheStopOfItsSandbox(t *testing.T) {
 	onNode(t, lifecycletest.CRIO, crikit.Options{}, func(n *node) {

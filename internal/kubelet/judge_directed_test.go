@@ -47,6 +47,9 @@ func directedHistories() map[string][]event {
 		"resized during a slow creation": {
 			add("app"), slow(m, app, slowness{takes: 3 * m}), exit(m, app), then(2*m, podResized),
 		},
+		"resized as CRI-O fails for the third time": {
+			add("app"), slow(m, app, slowness{takes: 400 * s, ignoresCancel: true}), exit(m, app), then(7*m, podResized),
+		},
 		"Secret changes during a hung creation": {
 			add("app"), slow(m, app, slowness{takes: forever}), exit(m, app), then(2*m, secretChanged),
 		},

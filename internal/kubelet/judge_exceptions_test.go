@@ -76,11 +76,12 @@ func readyAfterCallerLeft(o *outcome, h harm) bool {
 	})
 }
 
-// crioHandedOver requires that CRI-O itself gave this ID for the latest request.
+// crioHandedOver requires that CRI-O gave this ID for the kubelet's latest request,
+// and at once. A later call that collected it would be the interceptor's doing.
 func crioHandedOver(o *outcome, h harm) bool {
 	asked := o.lastCreation(h.subject, h.at)
 	return o.history.flavor == lifecycletest.CRIO && slices.ContainsFunc(o.runtimeCalls, func(c *call) bool {
-		return c.isCreation() && c.id == h.id && !c.differsFrom(asked)
+		return c.isCreation() && c.id == h.id && c.caller == asked && c.to == asked.from
 	})
 }
 

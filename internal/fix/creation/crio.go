@@ -40,6 +40,9 @@ func (f *Fix) isCRIO() bool {
 }
 
 // standsBack reports whether a creation is left to the runtime.
+//
+// The time-outs of another request do not count. CRI-O may still be creating what
+// that asked for, and a repeated call would collect it in place of this one.
 func (f *Fix) standsBack(ctx context.Context, r *request) bool {
 	known := f.knowsRuntime(ctx, r)
 	if known && !f.isCRIO() {
@@ -48,11 +51,16 @@ func (f *Fix) standsBack(ctx context.Context, r *request) bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for p := range f.pending {
-		if p.key == r.key {
+		if p.key != r.key {
+			continue
+		}
+		if p.state != underWay || f.isRetry(r, p) {
 			return false
 		}
+		f.discard(p, reasonReplaced)
 	}
-	return f.timeoutsOf(r.key, time.Now()).ofCaller < crioTries
+	t := f.timeoutsOf(r.key, time.Now())
+	return t.ofCaller < crioTries || t.digest != r.fingerprint.digest
 }
 
 type versioned interface {
@@ -94,6 +102,9 @@ func (f *Fix) passThrough(ctx context.Context, r *request) (result, error) {
 		f.mu.Lock()
 		defer f.mu.Unlock()
 		t := f.timeoutsOf(r.key, time.Now())
+		if t.digest != r.fingerprint.digest {
+			t.digest, t.ofCaller = r.fingerprint.digest, 0
+		}
 		t.ofCaller++
 		t.last = time.Now()
 		f.timeouts.Set(r.key, t)

@@ -26,7 +26,8 @@ const (
 	// removeLimit is how long a removal may take before the container is shown.
 	removeLimit = 10 * time.Second
 
-	reasonClosed = "the interceptor was closed"
+	reasonClosed   = "the interceptor was closed"
+	reasonReplaced = "another request for it came"
 )
 
 func (f *Fix) hides(p *pending) bool { return !p.Wanted.IsSandbox && !f.settings.DisableHiding }

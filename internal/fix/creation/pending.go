@@ -89,7 +89,7 @@ func (f *Fix) joinOrStart(ctx context.Context, r *request) *pending {
 		}
 		switch {
 		case !f.isRetry(r, p):
-			f.discard(p, "another request for it came")
+			f.discard(p, reasonReplaced)
 		case p.overdue && p.state == underWay:
 			// Its handler ignores its context. It may yet succeed, but it may also never
 			// return, so the runtime decides about this request.
