@@ -90,4 +90,7 @@ func TestWayOutStopsOnlyAnEmptySlice(t *testing.T) {
 	}
 	guest.Run(t, "systemctl", "stop", "doctor-sleep")
 	guest.Eventually(t, "the empty slice to be stopped", guest.Patience, func() bool { return stateAfterWayOut() == "inactive" })
+	if out := shell(t, create); !strings.Contains(out, "/job/") {
+		t.Errorf("the slice still cannot be created: %s", out)
+	}
 }
