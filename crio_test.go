@@ -189,24 +189,26 @@ func TestResultOfCRIOsOwnCreationIsNotMissed(t *testing.T) {
 	}
 }
 
-// CRI-O knows a creation by its name alone. Alone, it lets this one's result expire
-// during the stalled retry, and a repeated call would collect it with the old image.
-func TestChangedRequestIsLeftToCRIOAgain(t *testing.T) {
-	for _, timeouts := range []int{3, 4} { // The fix steps in for the fourth.
+// CRI-O knows a creation by its name alone, so a repeated call collects whatever the
+// first request made.
+func TestRepeatedCallGivesNoContainerOfAnEarlierRequest(t *testing.T) {
+	for changesAt := range 6 { // The fix steps in at try 3.
 		onNode(t, lifecycletest.CRIO, crikit.Options{}, func(n *node) {
 			n.Sandbox(web, 0)
-			n.rt.Inject(lifecycletest.Fault{Method: "CreateContainer", Times: 1, Delay: time.Duration(timeouts)*patience + time.Second, IgnoreCancel: true})
-			for range timeouts {
-				n.wantError(errOf(n.create(0)), codes.DeadlineExceeded, "")
+			n.rt.Inject(lifecycletest.Fault{Method: "CreateContainer", Times: 1, Delay: 11 * time.Minute, IgnoreCancel: true})
+			req := web.CreateRequest("s1", "app", 0)
+			var id string
+			for try := 0; id == "" && try < 100; try++ {
+				if try == changesAt {
+					req.Config.Image.Image = "another"
+				}
+				id, _ = n.CreateContainer(req)
+				time.Sleep(retryPeriod)
 			}
-			changed := web.CreateRequest("s1", "app", 0)
-			changed.Config.Image.Image = "another"
-			n.wantError(errOf(n.CreateContainer(changed)), codes.DeadlineExceeded, "")
-			id, err := n.CreateContainer(changed)
-			n.must(err)
 			if got := n.ContainerStatus(id).GetImage().GetImage(); got != "another" {
-				n.Errorf("after %d time-outs the container has the image %q", timeouts, got)
+				n.Errorf("after a change at try %d, the container has the image %q", changesAt, got)
 			}
+			n.wantCalls(min(changesAt, 1), "RemoveContainer")
 		})
 	}
 }

@@ -47,8 +47,14 @@ func directedHistories() map[string][]event {
 		"resized during a slow creation": {
 			add("app"), slow(m, app, slowness{takes: 3 * m}), exit(m, app), then(2*m, podResized),
 		},
-		"resized as CRI-O fails for the third time": {
+		"resized as a creation times out for the third time": {
 			add("app"), slow(m, app, slowness{takes: 400 * s, ignoresCancel: true}), exit(m, app), then(7*m, podResized),
+		},
+		"resized long before a slow creation ends": {
+			add("app"), slow(m, app, slowness{takes: 11 * m, ignoresCancel: true}), exit(m, app), then(2*m, podResized),
+		},
+		"resized during a creation that is always slow": {
+			add("app"), slow(m, app, slowness{takes: 30 * m, lasts: forever, ignoresCancel: true}), exit(m, app), then(2*m, podResized),
 		},
 		"Secret changes during a hung creation": {
 			add("app"), slow(m, app, slowness{takes: forever}), exit(m, app), then(2*m, secretChanged),

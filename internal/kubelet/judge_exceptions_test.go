@@ -2,6 +2,7 @@ package kubelet_test
 
 import (
 	"slices"
+	"strings"
 	"time"
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
@@ -34,6 +35,7 @@ var delayExceptions = []struct {
 }{
 	{"price: a slow or hung creation is carried on", carriedOn},
 	{"price: refused retries lengthen the crash-loop back-off", backOffAfter(refusedRetries)},
+	{"price: on CRI-O, a container that an earlier request may have made is made again", madeAgain},
 	{"price: an unknown container is stopped first", unknownStopped},
 	{"price: MinAgeAtStop holds a stop", stopHeld},
 	{"host: the runtime goes on with a creation that was cancelled", notCancelled},
@@ -160,6 +162,22 @@ func carriedOn(o *outcome, waiter *podWait) (spans []span) {
 		}
 		if c.wasCarriedOn() {
 			spans = append(spans, span{c.from, min(o.nextSync(end), o.worstCase(c))})
+		}
+	}
+	return spans
+}
+
+// madeAgain is the one creation that follows such a removal. The interceptor asks
+// CRI-O for a result every 30 seconds, so it may wait that long before and after.
+func madeAgain(o *outcome, waiter *podWait) (spans []span) {
+	for _, e := range o.reported {
+		if e.Kind != crikit.EventCreationDiscarded || !strings.Contains(e.Detail, "an earlier request") {
+			continue
+		}
+		for _, c := range o.slowCreations(waiter) {
+			if c.container == e.Container && c.from == e.at {
+				spans = append(spans, span{c.from - 30*time.Second, o.nextSync(c.to + 30*time.Second)})
+			}
 		}
 	}
 	return spans

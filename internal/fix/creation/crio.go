@@ -39,10 +39,7 @@ func (f *Fix) isCRIO() bool {
 	return f.settings.IsCRIO || name != nil && *name == "cri-o"
 }
 
-// standsBack reports whether a creation is left to the runtime.
-//
-// The time-outs of another request do not count. CRI-O may still be creating what
-// that asked for, and a repeated call would collect it in place of this one.
+// standsBack reports whether a creation is left to the runtime, and notes its request.
 func (f *Fix) standsBack(ctx context.Context, r *request) bool {
 	known := f.knowsRuntime(ctx, r)
 	if known && !f.isCRIO() {
@@ -50,17 +47,18 @@ func (f *Fix) standsBack(ctx context.Context, r *request) bool {
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	t := f.timeoutsOf(r.key, time.Now())
+	if t.ofCaller > 0 && t.digest != r.fingerprint.digest {
+		t.changed = true
+	}
+	t.digest, t.last = r.fingerprint.digest, time.Now()
+	f.timeouts.Set(r.key, t)
 	for p := range f.pending {
-		if p.key != r.key {
-			continue
-		}
-		if p.state != underWay || f.isRetry(r, p) {
+		if p.key == r.key {
 			return false
 		}
-		f.discard(p, reasonReplaced)
 	}
-	t := f.timeoutsOf(r.key, time.Now())
-	return t.ofCaller < crioTries || t.digest != r.fingerprint.digest
+	return t.ofCaller < crioTries
 }
 
 type versioned interface {
@@ -102,9 +100,6 @@ func (f *Fix) passThrough(ctx context.Context, r *request) (result, error) {
 		f.mu.Lock()
 		defer f.mu.Unlock()
 		t := f.timeoutsOf(r.key, time.Now())
-		if t.digest != r.fingerprint.digest {
-			t.digest, t.ofCaller = r.fingerprint.digest, 0
-		}
 		t.ofCaller++
 		t.last = time.Now()
 		f.timeouts.Set(r.key, t)
@@ -117,6 +112,30 @@ func (f *Fix) passThrough(ctx context.Context, r *request) (result, error) {
 		f.timeouts.Delete(r.key)
 	}
 	return res, err
+}
+
+// stepIn gets a result from CRI-O, which knows a creation by its name alone. If the
+// request has changed since a time-out, the result may have an old Secret or old
+// limits, and nothing tells. So that container is removed and made again.
+func (f *Fix) stepIn(ctx context.Context, r *request, send func(context.Context) (result, error)) (result, error) {
+	res, err := sendRepeatedly(ctx, send)
+	if err != nil || r.Wanted.IsSandbox {
+		return res, err
+	}
+	f.mu.Lock()
+	t, _ := f.timeouts.Get(r.key)
+	changed := t.changed
+	t.changed = false
+	f.timeouts.Set(r.key, t)
+	f.mu.Unlock()
+	if !changed {
+		return res, nil
+	}
+	if removed, err := f.removeIfCreated(ctx, res.id); err != nil || !removed {
+		return res, nil //nolint:nilerr // This is what CRI-O alone would have answered.
+	}
+	r.emit(ctx, cri.Event{Kind: cri.CreationDiscarded, About: r.Wanted, Detail: "it was removed, because an earlier request may have made it"})
+	return sendRepeatedly(ctx, send)
 }
 
 // answer is what one call to the runtime returned.

@@ -26,8 +26,7 @@ const (
 	// removeLimit is how long a removal may take before the container is shown.
 	removeLimit = 10 * time.Second
 
-	reasonClosed   = "the interceptor was closed"
-	reasonReplaced = "another request for it came"
+	reasonClosed = "the interceptor was closed"
 )
 
 func (f *Fix) hides(p *pending) bool { return !p.Wanted.IsSandbox && !f.settings.DisableHiding }

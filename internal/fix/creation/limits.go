@@ -26,11 +26,14 @@ const (
 // timeouts is how the latest creations of a container or sandbox have timed out,
 // with no success between them.
 type timeouts struct {
-	ofCaller  int               // in a row, while the runtime was left alone
-	digest    [sha256.Size]byte // of the request that those calls made
-	doublings int               // of our limit
-	first     time.Time         // when the first creation that reached our limit began
+	ofCaller  int       // in a row, while the runtime was left alone
+	doublings int       // of our limit
+	first     time.Time // when the first creation that reached our limit began
 	last      time.Time
+
+	// On CRI-O, these are the latest request, and whether an earlier one differed.
+	digest  [sha256.Size]byte
+	changed bool
 }
 
 // timeoutsOf returns the time-outs that still count at a time.

@@ -89,7 +89,7 @@ func (f *Fix) joinOrStart(ctx context.Context, r *request) *pending {
 		}
 		switch {
 		case !f.isRetry(r, p):
-			f.discard(p, reasonReplaced)
+			f.discard(p, "another request for it came")
 		case p.overdue && p.state == underWay:
 			// Its handler ignores its context. It may yet succeed, but it may also never
 			// return, so the runtime decides about this request.
@@ -116,7 +116,7 @@ func (f *Fix) start(ctx context.Context, r *request, inTheWay []*pending) *pendi
 	}
 	if f.isCRIO() {
 		once := r.send
-		r.send = func(ctx context.Context) (result, error) { return sendRepeatedly(ctx, once) }
+		r.send = func(ctx context.Context) (result, error) { return f.stepIn(ctx, r, once) }
 	}
 	limit := f.limitFor(r.key)
 	deadline := p.since.Add(limit)
