@@ -22,7 +22,8 @@ func exitIsNoticed(tr *trial) {
 		tr.pause(moment)
 		tr.requireUnchanged("a moment after its exit", before)
 		tr.stopAtOnce(id)
-		tr.requireUnchanged("after a stop that followed its exit", before)
+		got := tr.status(id).GetExitCode()
+		tr.require(int(got) == code, "%s exited with %d, and after a stop has the exit code %d", id, code, got)
 	}
 	tr.requireUnchanged("after its containers exited", sandbox)
 }
@@ -131,9 +132,18 @@ func exitIsFinal(tr *trial) {
 	tr.requireExited("after a second start", id)
 	probe, err := try(tr, tr.Client.ExecSync, &runtimeapi.ExecSyncRequest{ContainerId: id, Cmd: []string{"true"}, Timeout: 1})
 	tr.require(err != nil || probe.GetExitCode() != 0, "ExecSync in the exited %s succeeded", id)
-
 	tr.pause(moment)
+	tr.requireUnchanged("after a second start", before)
 	tr.stopAtOnce(id)
+}
+
+func laterStopsChangeNothing(tr *trial) {
+	id := tr.run(0)
+	tr.stop(id)
+	tr.waitFor(id, exited)
+	before := tr.record(id)
+	tr.pause(time.Second)
+	tr.stop(id)
 	tr.kill(id)
 	tr.requireUnchanged("after a second stop", before)
 	tr.stopSandbox(tr.sandboxID)

@@ -414,9 +414,9 @@ func TestBugsInStopsAreCaught(t *testing.T) {
 		{"a stop holds up listings", "StopHoldsUpNoOtherCall", "list containers", locking("ListContainers")},
 		{"a stop holds up creations", "StopHoldsUpNoOtherCall", "create sibling", locking("CreateContainer")},
 		{"a stop holds up other stops", "StopHoldsUpNoOtherCall", "stop c2", locking("StopContainer")},
-		{"a stop holds up stats", "StopHoldsUpNoOtherCall", "ListContainerStats", locking("ListContainerStats")},
+		{"a stop holds up stats", "StopHoldsUpNoStats", "ListContainerStats", locking("ListContainerStats")},
 		{"a stop holds up probes", "StopHoldsUpNoOtherCall", "ExecSync in c2", locking("ExecSync")},
-		{"a stop holds up the stop of sandboxes", "StopHoldsUpNoOtherCall", "stop the sandbox", locking("StopPodSandbox")},
+		{"a stop holds up the stop of its sandbox", "SandboxStopEndsGrace", "stop the sandbox", locking("StopPodSandbox")},
 		{"a stop holds up other pods", "StopHoldsUpNoOtherCall", "run a sandbox", locking("RunPodSandbox")},
 		{"a container is exited as soon as its stop begins", "StopHoldsUpNoOtherCall", "during its grace period, the status of c1 says CONTAINER_EXITED", first(func(c stopCall) {
 			_ = c.MisreportExit(c.req.ContainerId)
@@ -501,7 +501,7 @@ func TestBugsInExitsAreCaught(t *testing.T) {
 		{"every exit is completed", "KillIsReported", `the reason "Completed"`, onceExited(func(s *container) { s.Reason = "Completed" })},
 		{"every kill is for want of memory", "KillIsReported", `the reason "OOMKilled"`, onceExited(func(s *container) { s.Reason = "OOMKilled" })},
 
-		{"a sandbox's stop overwrites the exit code", "ExitIsFinal", "the ExitCode of c1 changed", after[runtimeapi.StopPodSandboxRequest](inStatus(func(s *container) { s.ExitCode = 137 }))},
+		{"a sandbox's stop overwrites the exit code", "LaterStopsChangeNothing", "the ExitCode of c1 changed", after[runtimeapi.StopPodSandboxRequest](inStatus(func(s *container) { s.ExitCode = 137 }))},
 		{"the time of an exit is always now", "ExitIsFinal", "the FinishedAt of c1 changed", onceExited(func(s *container) { s.FinishedAt = time.Now().UnixNano() })},
 		{"a probe of an exited container passes", "ExitIsFinal", "ExecSync in the exited c1 succeeded", answering("ExecSync", codes.Unknown, nil)},
 
@@ -676,7 +676,7 @@ func TestBugsInRestartsAreCaught(t *testing.T) {
 		{"a restart stops the watch for exits", "RestartKeepsWatching", "it is not listed as exited", afterRestart(inListing(func(c *runtimeapi.Container) { c.State = running }))},
 		{"a restart loses later exit codes", "RestartKeepsWatching", "has the exit code 255", afterRestart(inStatus(func(s *container) { s.ExitCode = 255 }))},
 
-		{"a restart undoes a resize", "ResizeIsReported", "after a resize and a restart", afterRestart(inStatus(func(s *container) { s.Resources.Linux.Reset() }))},
+		{"a restart undoes a resize", "RestartKeepsResize", "after a resize and a restart", afterRestart(inStatus(func(s *container) { s.Resources.Linux.Reset() }))},
 		{"a restart frees sandbox names", "RestartKeepsControl", "was created under the name of s1", afterRestart(first(freshNamespace))},
 		{"a restart frees the names of created containers", "RestartKeepsControl", "was created under the name of c1", afterRestart(first(freshContainer))},
 		{"a restart counts IDs from the start", "RestartKeepsControl", "got the ID c1", afterRestart(reply(func(r *runtimeapi.CreateContainerResponse) { r.ContainerId = "c1" }))},

@@ -132,27 +132,30 @@ func (tr *trial) skipIfUnimplemented(method string, err error) {
 	tr.require(err == nil, "%s: %w", method, err)
 }
 
-func resizeIsReported(tr *trial) {
+// resize returns a check of the container's status, by which the kubelet tells
+// that a resize is done. A runtime may leave the resources out of a status.
+func (tr *trial) resize(id string) (check func(when string)) {
 	want := &runtimeapi.LinuxContainerResources{CpuShares: 512, CpuPeriod: 100_000, CpuQuota: 50_000, MemoryLimitInBytes: 256 << 20}
-	id := tr.run(0)
-	before := tr.record(id)
 	_, err := try(tr, tr.Client.UpdateContainerResources, &runtimeapi.UpdateContainerResourcesRequest{ContainerId: id, Linux: want})
 	tr.skipIfUnimplemented("UpdateContainerResources", err)
-	tr.requireRunning("after a resize", id)
-	tr.requireUnchanged("after a resize", before)
-	// The kubelet calls a resize done when the status has the new figures.
-	check := func(when string) {
+	return func(when string) {
 		got := tr.status(id).GetResources().GetLinux()
 		same := got.GetCpuShares() == want.CpuShares && got.GetCpuQuota() == want.CpuQuota && got.GetMemoryLimitInBytes() == want.MemoryLimitInBytes
 		tr.require(got == nil || same, "%s, the status of %s has the resources {%v}, want {%v}", when, id, got, want)
 	}
-	check("after a resize")
-	if tr.Hooks.Restart != nil {
-		tr.restart()
-		check("after a resize and a restart")
-	}
+}
+
+func resizeIsReported(tr *trial) {
+	id := tr.run(0)
+	before := tr.record(id)
+	requireResized := tr.resize(id)
+	tr.requireRunning("after a resize", id)
+	tr.requireUnchanged("after a resize", before)
+	requireResized("after a resize")
 	tr.kill(id)
 	tr.remove(id)
-	_, err = try(tr, tr.Client.UpdateContainerResources, &runtimeapi.UpdateContainerResourcesRequest{ContainerId: id, Linux: want})
+	_, err := try(tr, tr.Client.UpdateContainerResources, &runtimeapi.UpdateContainerResourcesRequest{
+		ContainerId: id, Linux: &runtimeapi.LinuxContainerResources{CpuShares: 256},
+	})
 	tr.require(err != nil, "a resize of the removed %s succeeded", id)
 }

@@ -82,3 +82,9 @@ func restartKeepsControl(tr *trial) {
 	tr.stopSandbox(tr.sandboxID)
 	tr.requireExited("after a restart and the stop of its sandbox", idle)
 }
+
+func restartKeepsResize(tr *trial) {
+	requireResized := tr.resize(tr.run(0))
+	tr.restart()
+	requireResized("after a resize and a restart")
+}

@@ -88,3 +88,13 @@ func statsFiltersAreApplied(tr *trial) {
 	tr.stopSandbox(twinSandbox)
 	tr.awaitStats(id)
 }
+
+func stopHoldsUpNoStats(tr *trial) {
+	id := tr.runDeaf()
+	stop := tr.beginStop(id, tr.longGrace())
+	defer stop.abandon()
+	_, err := try(tr, tr.Client.ListContainerStats, &runtimeapi.ListContainerStatsRequest{})
+	// The kill comes before the verdict, so that it is made even if the stats hung.
+	tr.kill(id)
+	tr.skipIfUnimplemented("ListContainerStats", err)
+}

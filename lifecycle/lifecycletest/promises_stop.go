@@ -199,8 +199,6 @@ func stopHoldsUpNoOtherCall(tr *trial) {
 	answered := func(method string, err error) { tr.require(!timedOut(err), "%s: %w", method, err) }
 	_, err := try(tr, tr.Client.Version, &runtimeapi.VersionRequest{})
 	answered("Version", err)
-	_, err = try(tr, tr.Client.ListContainerStats, &runtimeapi.ListContainerStatsRequest{})
-	answered("ListContainerStats", err)
 
 	sibling := tr.runNamed("sibling")
 	_, err = try(tr, tr.Client.ExecSync, &runtimeapi.ExecSyncRequest{ContainerId: sibling, Cmd: []string{"true"}})
@@ -212,6 +210,17 @@ func stopHoldsUpNoOtherCall(tr *trial) {
 	tr.stopSandbox(other)
 	tr.removeSandbox(other)
 
+	tr.kill(id)
+}
+
+func sandboxStopEndsGrace(tr *trial) {
+	id := tr.runDeaf()
+	stop := tr.beginStop(id, tr.longGrace())
+	defer stop.abandon()
+	// The container is killed whatever the verdict, or the clean-up would hang too.
+	defer func() {
+		_, _ = call(tr.ctx, tr.Timeout, tr.Client.StopContainer, &runtimeapi.StopContainerRequest{ContainerId: id})
+	}()
 	tr.forceStopSandbox()
 	tr.awaitStop(stop, "after the sandbox was stopped")
 }

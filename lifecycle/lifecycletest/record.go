@@ -1,9 +1,11 @@
 package lifecycletest
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
@@ -35,7 +37,7 @@ func (tr *trial) record(id string) record {
 		"Annotations":         fmt.Sprint(status.GetAnnotations()),
 		"listed State":        item.GetState().String(),
 		"listed Metadata":     item.GetMetadata().String(),
-		"listed CreatedAt":    fmt.Sprint(item.GetCreatedAt()),
+		"listed CreatedAt":    distance(item.GetCreatedAt(), status.GetCreatedAt()),
 		"listed PodSandboxId": item.GetPodSandboxId(),
 		"listed Labels":       fmt.Sprint(item.GetLabels()),
 		"listed ImageRef":     item.GetImageRef(),
@@ -54,7 +56,7 @@ func (tr *trial) sandboxRecord(id string) record {
 		"Annotations":        fmt.Sprint(status.GetAnnotations()),
 		"listed State":       item.GetState().String(),
 		"listed Metadata":    item.GetMetadata().String(),
-		"listed CreatedAt":   fmt.Sprint(item.GetCreatedAt()),
+		"listed CreatedAt":   distance(item.GetCreatedAt(), status.GetCreatedAt()),
 		"listed Labels":      fmt.Sprint(item.GetLabels()),
 		"listed Annotations": fmt.Sprint(item.GetAnnotations()),
 	}}
@@ -66,19 +68,29 @@ func (tr *trial) sandboxRecord(id string) record {
 	return r
 }
 
-// requireUnchanged reads each record again, and names the first field that differs.
+// distance leaves out fractions of a second, by which CRI-O's listed times move
+// when it restarts.
+func distance(listed, status int64) string {
+	return time.Duration(listed-status).Truncate(time.Second).String() + " from its status"
+}
+
+// requireUnchanged reads each record again, and names every field that differs.
 func (tr *trial) requireUnchanged(when string, records ...record) {
+	if tr.err != nil {
+		return
+	}
+	var changes []error
 	for _, before := range records {
-		if tr.err != nil {
-			return
-		}
 		after := before.reread(before.id)
 		if tr.err != nil {
 			tr.err = fmt.Errorf("%s: %w", when, tr.err)
+			return
 		}
 		for _, name := range slices.Sorted(maps.Keys(before.fields)) {
-			was, is := before.fields[name], after.fields[name]
-			tr.require(was == is, "%s, the %s of %s changed from %q to %q", when, name, before.id, was, is)
+			if was, is := before.fields[name], after.fields[name]; was != is {
+				changes = append(changes, fmt.Errorf("%s, the %s of %s changed from %q to %q", when, name, before.id, was, is))
+			}
 		}
 	}
+	tr.err = errors.Join(changes...)
 }

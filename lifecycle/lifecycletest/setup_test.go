@@ -55,13 +55,13 @@ func TestFailOnSkipFailsEverySkipThatWasNotAskedFor(t *testing.T) {
 		})
 	})
 	wantOutput(t, out, map[string]int{
-		"    --- FAIL":        10,
+		"    --- FAIL":        12,
 		"    --- SKIP":        1,
-		"    --- PASS":        len(lifecycletest.AllPromises()) - 11,
-		"FailOnSkip is set":   10,
-		"needs Hooks.Restart": 3,
+		"    --- PASS":        len(lifecycletest.AllPromises()) - 13,
+		"FailOnSkip is set":   12,
+		"needs Hooks.Restart": 4,
 		"needs Hooks.Exit":    1,
-		"needs ListContainerStats, which the runtime does not implement": 2,
+		"needs ListContainerStats, which the runtime does not implement": 3,
 	})
 }
 

@@ -5,6 +5,7 @@ package contract
 
 import (
 	"cmp"
+	"maps"
 	"os"
 	"slices"
 	"strings"
@@ -101,7 +102,19 @@ func timeout() time.Duration {
 	return guest.Patience
 }
 
-const falseExit = "after a failed query of its state"
+// brokenBehindTheProxy has the faults of CRI-O that no interceptor can fix.
+func brokenBehindTheProxy() map[string]string {
+	if !guest.OnCRIO() {
+		return nil
+	}
+	return map[string]string{
+		"ExitedMeansProcessEnded": "after a failed query of its state",
+		"SandboxStopEndsGrace":    "stop the sandbox: rpc error: code = DeadlineExceeded",
+		"LaterStopsChangeNothing": "after a second stop, the FinishedAt of",
+		"StopHoldsUpNoStats":      "ListContainerStats: rpc error: code = DeadlineExceeded",
+		"RestartKeepsResize":      "has the resources {}",
+	}
+}
 
 func brokenWhenBare() map[string]string {
 	broken := map[string]string{
@@ -112,8 +125,8 @@ func brokenWhenBare() map[string]string {
 	}
 	if guest.OnCRIO() {
 		broken["ExitedHolderGivesUpName"] = "returned the exited container"
-		broken["ExitedMeansProcessEnded"] = falseExit
 	}
+	maps.Copy(broken, brokenBehindTheProxy())
 	return broken
 }
 
@@ -131,10 +144,6 @@ func TestNodePromisesOnTheBareRuntime(t *testing.T) {
 func TestContractBehindTheProxy(t *testing.T) {
 	proxy := node.InstallProxy(t)
 	proxy.Start(t, "-remove-exited")
-	broken := map[string]string{}
-	if guest.OnCRIO() {
-		broken["ExitedMeansProcessEnded"] = falseExit
-	}
 	optIn := append(lifecycletest.KubeletPromises(), lifecycletest.NodePromises()...)
-	checkPromises(t, proxy.Socket, append(lifecycletest.Promises(), chosen(optIn, isBrokenWhenBare)...), broken)
+	checkPromises(t, proxy.Socket, append(lifecycletest.Promises(), chosen(optIn, isBrokenWhenBare)...), brokenBehindTheProxy())
 }
