@@ -21,28 +21,36 @@ import (
 func TestFakeAnswersAsTheRealRuntime(t *testing.T) {
 	runtime := guest.Start(t)
 	flavor := flavorOf(t, runtime)
-	for name, questions := range map[string]func(*interview){
-		"life of a pod": lifeOfAPod,
-		"missing":       missingObjects,
-		"slow creation": slowCreation,
-		"lost state":    lostState,
-	} {
+	subjects := map[string]func(*interview){
+		"life of a pod":       lifeOfAPod,
+		"missing":             missingObjects,
+		"lost state":          lostState,
+		"abandoned sandbox":   abandonedSandbox,
+		"abandoned container": abandonedContainer,
+		"pod deleted":         podDeletedDuringACreation,
+	}
+	if flavor == lifecycletest.CRIO {
+		subjects["stalled retry"] = stalledRetry
+		subjects["nobody collects"] = nobodyCollects
+		subjects["graceful stop"] = func(v *interview) { restartDuringACreation(v, v.daemon.restart) }
+		subjects["killed"] = func(v *interview) { restartDuringACreation(v, v.daemon.kill) }
+	}
+	for name, questions := range subjects {
 		t.Run(name, func(t *testing.T) {
-			fake := lifecycletest.NewRuntime(lifecycletest.RuntimeOptions{Flavor: flavor})
-			ofFake := &interview{
-				T: t, flavor: flavor, pod: pod(t, "answers"), hooks: fake.Hooks(),
-				RuntimeServiceClient: lifecycletest.Start(t, fake, lifecycletest.ServerOptions{}).Client,
-				slow: func(method string) func() {
-					return fake.Inject(lifecycletest.Fault{Method: method, Times: 1, Delay: slowness, IgnoreCancel: true})
-				},
-			}
 			ofReal := &interview{
-				T: t, flavor: flavor, pod: ofFake.pod, hooks: hooks(t, runtime),
-				RuntimeServiceClient: runtime,
-				slow:                 func(string) func() { return guest.RuncFault(t, "slow-create", fmt.Sprint(slowness.Seconds())) },
+				T: t, flavor: flavor, pod: interviewPod(t), hooks: hooks(t, runtime),
+				RuntimeServiceClient: runtime, daemon: realDaemon{t, runtime},
 			}
 			questions(ofReal)
+
+			fake := lifecycletest.NewRuntime(lifecycletest.RuntimeOptions{Flavor: flavor, LogFiles: true})
+			server := lifecycletest.Start(t, fake, lifecycletest.ServerOptions{})
+			ofFake := &interview{
+				T: t, flavor: flavor, pod: interviewPod(t), hooks: fake.Hooks(),
+				RuntimeServiceClient: server.Client, daemon: fakeDaemon{t, fake, server},
+			}
 			questions(ofFake)
+
 			for i, want := range ofReal.answers {
 				t.Logf("%s: %s", want.question, want.answer)
 				if got := ofFake.answers[i]; got.answer != want.answer {
@@ -51,6 +59,17 @@ func TestFakeAnswersAsTheRealRuntime(t *testing.T) {
 			}
 		})
 	}
+}
+
+// interviewPod has a log directory of its own, so that it starts with no log file.
+func interviewPod(t *testing.T) lifecycletest.Pod {
+	p, dir := pod(t, "answers"), t.TempDir()
+	edit := p.EditSandbox
+	p.EditSandbox = func(c *runtimeapi.PodSandboxConfig) {
+		edit(c)
+		c.LogDirectory = dir
+	}
+	return p
 }
 
 func flavorOf(t *testing.T, runtime *guest.Runtime) lifecycletest.Flavor {
@@ -70,8 +89,6 @@ func flavorOf(t *testing.T, runtime *guest.Runtime) lifecycletest.Flavor {
 	return lifecycletest.Containerd
 }
 
-const slowness = 4 * time.Second
-
 // interview records one runtime's answers.
 type interview struct {
 	*testing.T
@@ -79,8 +96,7 @@ type interview struct {
 	flavor lifecycletest.Flavor
 	pod    lifecycletest.Pod
 	hooks  lifecycletest.Hooks
-	// slow makes the next creation by that method take longer.
-	slow func(method string) (lift func())
+	daemon daemon
 
 	answers []answer
 }
@@ -122,8 +138,12 @@ func (v *interview) run(req *runtimeapi.RunPodSandboxRequest) (id string, remove
 	return id, func() { v.remove(id) }
 }
 
+func (v *interview) stopSandbox(id string) error {
+	return errOf(v.StopPodSandbox(v.Context(), &runtimeapi.StopPodSandboxRequest{PodSandboxId: id}))
+}
+
 func (v *interview) remove(sandbox string) {
-	v.ok(errOf(v.StopPodSandbox(v.Context(), &runtimeapi.StopPodSandboxRequest{PodSandboxId: sandbox})))
+	v.ok(v.stopSandbox(sandbox))
 	v.ok(errOf(v.RemovePodSandbox(v.Context(), &runtimeapi.RemovePodSandboxRequest{PodSandboxId: sandbox})))
 }
 
@@ -191,6 +211,7 @@ func lifeOfAPod(v *interview) {
 	listed, err := v.ListPodSandbox(ctx, &runtimeapi.ListPodSandboxRequest{Filter: &runtimeapi.PodSandboxFilter{Id: sandbox}})
 	v.ok(err)
 	v.note("runtime handler in a listing", listed.Items[0].RuntimeHandler)
+	v.note("container name among a sandbox's labels", listed.Items[0].Labels["io.kubernetes.container.name"])
 	pod, err := v.PodSandboxStatus(ctx, &runtimeapi.PodSandboxStatusRequest{PodSandboxId: sandbox})
 	v.ok(err)
 	v.note("runtime handler in a status", pod.Status.RuntimeHandler)
@@ -202,7 +223,9 @@ func lifeOfAPod(v *interview) {
 		v.result("create a container that is "+state, err, again == id)
 	}
 	createAgain("created")
+	v.note("a created container has its log file", v.hasLogFile("app"))
 	v.ok(v.start(id))
+	v.note("a started container has its log file", v.hasLogFile("app"))
 	createAgain("running")
 	v.result("start a running container", v.start(id))
 	v.upkeep("a running container", id)
@@ -221,7 +244,9 @@ func lifeOfAPod(v *interview) {
 	idle := v.mustCreate(sandbox, "my_app")
 	v.result("stop a created container", v.stop(idle), v.status(idle).State)
 
-	v.ok(errOf(v.StopPodSandbox(ctx, &runtimeapi.StopPodSandboxRequest{PodSandboxId: sandbox})))
+	unstarted := v.mustCreate(sandbox, "unstarted")
+	v.ok(v.stopSandbox(sandbox))
+	v.note("a created container after its sandbox's stop", v.status(unstarted).State)
 	runAgain("stopped")
 	v.result("create in a stopped sandbox", errOf(v.create(guest.Patience, sandbox, "late")))
 	podStats, err := v.ListPodSandboxStats(ctx, &runtimeapi.ListPodSandboxStatsRequest{Filter: &runtimeapi.PodSandboxStatsFilter{Id: sandbox}})
@@ -246,48 +271,6 @@ func missingObjects(v *interview) {
 	v.result("RuntimeConfig", err, config.GetLinux().GetCgroupDriver())
 	v.result("UpdateRuntimeConfig", errOf(v.UpdateRuntimeConfig(ctx, &runtimeapi.UpdateRuntimeConfigRequest{})))
 	v.result("ListPodSandboxMetrics", errOf(v.ListPodSandboxMetrics(ctx, &runtimeapi.ListPodSandboxMetricsRequest{})))
-}
-
-// slowCreation slows "runc create", which CRI-O calls to create a container and
-// containerd to run a sandbox.
-func slowCreation(v *interview) {
-	if v.flavor == lifecycletest.CRIO {
-		slowContainer(v)
-		return
-	}
-	defer v.slow("RunPodSandbox")()
-	type result struct {
-		id  string
-		err error
-	}
-	results := make(chan result)
-	for range 2 {
-		go func() {
-			id, err := v.tryRun(v.Context(), v.pod.RunRequest(0))
-			results <- result{id, err}
-		}()
-	}
-	refused, slow := <-results, <-results
-	v.result("run a sandbox that is being created", refused.err)
-	v.ok(slow.err)
-	v.remove(slow.id)
-}
-
-func slowContainer(v *interview) {
-	sandbox, remove := v.run(v.pod.RunRequest(0))
-	defer remove()
-	defer v.slow("CreateContainer")()
-	listed := func() int { return len(v.list(&runtimeapi.ContainerFilter{PodSandboxId: sandbox})) }
-	retry := func(limit time.Duration) bool {
-		start := time.Now()
-		_, err := v.create(limit, sandbox, "app")
-		return err != nil && time.Since(start) > limit-time.Second/2
-	}
-	v.note("a slow creation outlasts its caller", retry(slowness/2))
-	v.note("a retry stalls past the creation's end", retry(2*slowness))
-	v.note("containers listed by then", listed())
-	guest.Eventually(v, "a retry to get the ID", guest.Patience, func() bool { return errOf(v.create(slowness, sandbox, "app")) == nil })
-	v.note("containers listed once a retry has the ID", listed())
 }
 
 // lostState makes the runtime lose track of a running container.

@@ -5,6 +5,8 @@ package guest
 import (
 	"os"
 	"testing"
+
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
 
 const (
@@ -18,7 +20,9 @@ PATH=/usr/sbin:/usr/bin
 faults=` + faultDir + `
 for id; do :; done
 case " $* " in
-*" create "*) [ ! -e $faults/slow-create ] || sleep "$(cat $faults/slow-create)" ;;
+*" create "*)
+	[ ! -p $faults/hold-create ] || cat $faults/hold-create >/dev/null
+	[ ! -e $faults/slow-create ] || sleep "$(cat $faults/slow-create)" ;;
 *" delete "*) [ ! -e $faults/fail-delete ] || { echo "injected delete failure" >&2; exit 1; } ;;
 *" state "*)
 	[ ! -e "$faults/fail-state-$id" ] || { echo "injected state failure" >&2; exit 1; }
@@ -43,4 +47,37 @@ func RuncFault(t testing.TB, name, text string) (lift func()) {
 	lift = func() { _ = os.Remove(faultDir + name) }
 	t.Cleanup(lift)
 	return lift
+}
+
+// Unlisted returns the IDs of the containers and sandboxes that runc has and the
+// runtime does not list.
+func (r *Runtime) Unlisted(t testing.TB) []string {
+	t.Helper()
+	containers, err := r.ListContainers(t.Context(), &runtimeapi.ListContainersRequest{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	sandboxes, err := r.ListPodSandbox(t.Context(), &runtimeapi.ListPodSandboxRequest{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	listed := map[string]bool{}
+	for _, c := range containers.Containers {
+		listed[c.Id] = true
+	}
+	for _, s := range sandboxes.Items {
+		listed[s.Id] = true
+	}
+	root := "/run/containerd/runc/k8s.io"
+	if OnCRIO() {
+		root = "/run/runc"
+	}
+	var unlisted []string
+	entries, _ := os.ReadDir(root) // It does not exist until runc has run.
+	for _, entry := range entries {
+		if !listed[entry.Name()] {
+			unlisted = append(unlisted, entry.Name())
+		}
+	}
+	return unlisted
 }

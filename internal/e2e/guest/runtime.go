@@ -93,6 +93,14 @@ func (r *Runtime) Restart(t testing.TB, whileDown func()) {
 	})
 }
 
+// AwaitExit waits until a runtime that was told to stop has done so.
+func (r *Runtime) AwaitExit(t testing.TB) {
+	t.Helper()
+	Eventually(t, r.Unit+" to exit", Patience, func() bool {
+		return Run(t, "systemctl", "show", "--value", "-p", "MainPID", r.Unit) == "0"
+	})
+}
+
 // MakeUnknown has the runtime report the containers as unknown while their
 // processes live. containerd is restarted with their status files empty, and
 // CRI-O with a runc that gives a state which it does not know.
