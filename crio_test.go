@@ -189,6 +189,18 @@ func TestResultOfCRIOsOwnCreationIsNotMissed(t *testing.T) {
 	}
 }
 
+// CRI-O hides a result for the kubelet's retry. One that a repeated call had collected
+// would be listed, and the kubelet would abandon it.
+func TestContainerIsLeftToCRIOIfHidingIsOff(t *testing.T) {
+	onNode(t, lifecycletest.CRIO, crikit.Options{DisableHiding: true}, func(n *node) {
+		n.stepIn()
+		if listed := n.list(); len(listed) > 0 {
+			n.Errorf("the kubelet sees %v", listed)
+		}
+		n.wantCalls(4, "CreateContainer")
+	})
+}
+
 // CRI-O knows a creation by its name alone, so a repeated call collects whatever the
 // first request made.
 func TestRepeatedCallGivesNoContainerOfAnEarlierRequest(t *testing.T) {

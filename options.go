@@ -65,6 +65,7 @@ type Options struct {
 
 	// DisableHiding lists a container whose creation outlived its caller before a
 	// retry has collected it, and never removes it. The kubelet then abandons it.
+	// On CRI-O, which hides it anyway, a container's creation is left to the runtime.
 	DisableHiding bool
 
 	// AbortOnCancel ends a creation whose last caller cancels it before its

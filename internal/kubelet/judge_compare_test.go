@@ -34,8 +34,8 @@ func (f finding) String() string {
 func compare(with, without *outcome) []finding {
 	var findings []finding
 	for _, h := range with.harms {
-		onStockToo := slices.ContainsFunc(without.harms, func(other harm) bool { return other.kind == h.kind && other.pod == h.pod })
-		if !onStockToo || h.kind == downAtEnd {
+		h.onStockToo = slices.ContainsFunc(without.harms, func(other harm) bool { return other.kind == h.kind && other.pod == h.pod })
+		if !h.onStockToo || h.kind == downAtEnd {
 			findings = append(findings, finding{harm: h, causes: causesOfHarm(with, h)})
 		}
 	}

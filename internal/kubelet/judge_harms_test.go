@@ -40,6 +40,8 @@ type harm struct {
 	at   time.Duration
 	subject
 	id string // of the container or sandbox, if there is one
+	// onStockToo says that the pod met a harm of this kind without the interceptor.
+	onStockToo bool
 }
 
 const (
@@ -51,7 +53,7 @@ const (
 
 func (n *timedNode) addHarm(kind harmKind, of subject, id string) {
 	if !slices.ContainsFunc(n.harms, func(h harm) bool { return h.kind == kind && h.subject == of && h.id == id }) {
-		n.harms = append(n.harms, harm{kind, n.now(), of, id})
+		n.harms = append(n.harms, harm{kind: kind, at: n.now(), subject: of, id: id})
 		n.logf(n.now(), "!! %s: %v %s", kind, of, id)
 	}
 }

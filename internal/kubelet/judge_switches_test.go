@@ -29,11 +29,12 @@ func (h timedHistory) withRandomSwitches(seed uint64) timedHistory {
 // These are the evidence for the exceptions that only a switch can bring about.
 
 // slowCreationUnfixed reports whether a pod's creations still outlasted the
-// kubelet's patience when the harm was found, and their fix is off.
+// kubelet's patience when the harm was found, and their fix is off. The pod must
+// be down on a stock node too.
 func slowCreationUnfixed(o *outcome, h harm) bool {
 	opts := o.history.options
 	isOff := opts.ReportOnly || opts.DisableJoin || opts.DisableHiding
-	return isOff && slices.ContainsFunc(o.runtimeCalls, func(c *call) bool {
+	return isOff && h.onStockToo && slices.ContainsFunc(o.runtimeCalls, func(c *call) bool {
 		return c.pod == h.pod && c.slowedBy != nil && c.slowedBy.slowness.lasts == forever &&
 			c.caller.callerLeft() && c.to > h.at-30*time.Minute
 	})

@@ -58,7 +58,9 @@ func (f *Fix) standsBack(ctx context.Context, r *request) bool {
 			return false
 		}
 	}
-	return t.ofCaller < crioTries
+	// A result that we collect is no longer hidden by CRI-O, so we must hide it.
+	cannotHide := f.settings.DisableHiding && !r.Wanted.IsSandbox
+	return t.ofCaller < crioTries || cannotHide
 }
 
 type versioned interface {
