@@ -225,6 +225,40 @@ func TestRepeatedCallGivesNoContainerOfAnEarlierRequest(t *testing.T) {
 	}
 }
 
+// changeAfterThreeTimeouts returns a new request for what CRI-O is creating as c1.
+func (n *node) changeAfterThreeTimeouts(timeLeft time.Duration) *runtimeapi.CreateContainerRequest {
+	n.Sandbox(web, 0)
+	n.rt.Inject(lifecycletest.Fault{Method: "CreateContainer", Times: 1, Delay: 3*patience + timeLeft, IgnoreCancel: true})
+	for range 3 {
+		n.wantError(errOf(n.create(0)), codes.DeadlineExceeded, "")
+	}
+	changed := web.CreateRequest("s1", "app", 0)
+	changed.Config.Image.Image = "another"
+	return changed
+}
+
+func TestContainerOfAnEarlierRequestIsShownIfItCannotBeRemoved(t *testing.T) {
+	onNode(t, lifecycletest.CRIO, crikit.Options{}, func(n *node) {
+		n.rt.Inject(lifecycletest.Fault{Method: "RemoveContainer", Err: errors.New("busy")})
+		n.wantError(errOf(n.CreateContainer(n.changeAfterThreeTimeouts(time.Second))), codes.Unknown, "busy")
+		if n.list()["c1"] == nil {
+			n.Error("the kubelet cannot see it")
+		}
+	})
+}
+
+func TestContainerOfAnEarlierRequestIsRemovedEvenAtTheLimit(t *testing.T) {
+	onNode(t, lifecycletest.CRIO, crikit.Options{CreateTimeout: patience + time.Second}, func(n *node) {
+		n.rt.Inject(lifecycletest.Fault{Method: "RemoveContainer", Delay: 2 * time.Second})
+		changed := n.changeAfterThreeTimeouts(patience - time.Second)
+		n.wantError(errOf(n.CreateContainer(changed)), codes.DeadlineExceeded, "")
+		time.Sleep(retryPeriod)
+		if id, err := n.CreateContainer(changed); err != nil || id == "c1" {
+			n.Errorf("the retry got %q, %v", id, err)
+		}
+	})
+}
+
 // CRI-O holds a sandbox's stop lock through a creation, and through a stalled retry.
 func TestStalledCallDoesNotHoldUpTheStopOfItsSandbox(t *testing.T) {
 	onNode(t, lifecycletest.CRIO, crikit.Options{}, func(n *node) {

@@ -3,6 +3,7 @@ package creation
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -133,8 +134,15 @@ func (f *Fix) stepIn(ctx context.Context, r *request, send func(context.Context)
 	if !changed {
 		return res, nil
 	}
-	if removed, err := f.removeIfCreated(ctx, res.id); err != nil || !removed {
-		return res, nil //nolint:nilerr // This is what CRI-O alone would have answered.
+	// The creation's limit must not cut this short, or a retry would get the container.
+	removal, cancel := context.WithTimeout(context.WithoutCancel(ctx), removeLimit)
+	defer cancel()
+	removed, err := f.removeIfCreated(removal, res.id)
+	if err != nil {
+		return result{}, fmt.Errorf("remove %s, which an earlier request may have made: %w", res.id, err)
+	}
+	if !removed {
+		return res, nil
 	}
 	r.emit(ctx, cri.Event{Kind: cri.CreationDiscarded, About: r.Wanted, Detail: "it was removed, because an earlier request may have made it"})
 	return sendRepeatedly(ctx, send)
