@@ -159,7 +159,7 @@ func (n *timedNode) endCall(side string, c *call, resp any, err error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	c.to, c.err = n.now(), err
-	name := c.subject.String()
+	name := fmt.Sprint(c.subject)
 	if c.isCreation() {
 		name = fmt.Sprint(name, "#", c.attempt)
 	}
