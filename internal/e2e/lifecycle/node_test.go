@@ -119,7 +119,7 @@ func (n *node) wantStatusesToMatch(client runtimeapi.RuntimeServiceClient, histo
 // Interceptor.
 func (n *node) intercepted() runtimeapi.RuntimeServiceClient {
 	upstream := n.runtime.Server()
-	interceptor, err := lifecyclecri.NewInterceptor(upstream, lifecyclecri.Options{OnEvent: func(_ context.Context, e lifecyclecri.Event) {
+	interceptor, err := lifecyclecri.NewInterceptor(upstream, lifecyclecri.Options{OnEvent: func(_ context.Context, e lifecyclecri.Event) { //nolint:staticcheck // The deprecated adapter is under test.
 		n.Log(e)
 		if e.Kind == lifecyclecri.EventStopped {
 			n.stopped = append(n.stopped, e.ID)

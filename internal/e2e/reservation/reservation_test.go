@@ -115,7 +115,7 @@ func TestSandboxIsGivenAgainUntilStopped(t *testing.T) {
 	pod := rt.RunPod(t, "sandbox-holder", "sandbox-holder-uid")
 	req := &runtimeapi.RunPodSandboxRequest{Config: pod.Config}
 	runtime := rt.Server()
-	names, err := reservationcri.NewInterceptor(runtime, reservationcri.Options{Style: style(), RemoveExited: true})
+	names, err := reservationcri.NewInterceptor(runtime, reservationcri.Options{Style: style(), RemoveExited: true}) //nolint:staticcheck // The deprecated adapter is under test.
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -82,7 +82,7 @@ func TestDuplicateSeries(t *testing.T) {
 		t.Logf("500 without statskey; with it 200:\n%s", body)
 	}
 	intercepted := func() []*runtimeapi.ContainerStats {
-		interceptor, err := statskeycri.NewInterceptor(rt.Server(), statskeycri.Options{ListTimeout: guest.Patience})
+		interceptor, err := statskeycri.NewInterceptor(rt.Server(), statskeycri.Options{ListTimeout: guest.Patience}) //nolint:staticcheck // The deprecated adapter is under test.
 		if err != nil {
 			t.Fatal(err)
 		}
