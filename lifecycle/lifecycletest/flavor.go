@@ -27,6 +27,8 @@ const (
 	// A creation is rolled back when its caller leaves, unless it is past the
 	// last step that would notice (see [Fault.IgnoreCancel]). It checks the
 	// sandbox only as it begins, so its container can outlast the sandbox.
+	// That is so with NRI disabled. With NRI, the real one looks again near the
+	// end, and fails if the sandbox has been removed by then.
 	Containerd Flavor = iota
 	// Containerd16 is containerd 1.6. It differs from Containerd in that a
 	// conflict has the code Unknown, stopping a missing container is NotFound,

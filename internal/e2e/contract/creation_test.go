@@ -164,6 +164,10 @@ func abandonedContainer(v *interview) {
 }
 
 func podDeletedDuringACreation(v *interview) {
+	if v.flavor == lifecycletest.Containerd {
+		// For NRI, containerd 2 looks the sandbox up once more, just after the hold.
+		v.daemon.disableNRI()
+	}
 	sandbox, remove := v.run(v.pod.RunRequest(0))
 	creation, held := v.beginHeld(sandbox)
 	if v.flavor == lifecycletest.CRIO {

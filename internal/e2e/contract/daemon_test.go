@@ -9,6 +9,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/crikit/crikit/internal/e2e/guest"
+	"github.com/crikit/crikit/internal/e2e/node"
 	"github.com/crikit/crikit/lifecycle/lifecycletest"
 )
 
@@ -22,6 +23,8 @@ type daemon interface {
 	// the way. The first stops it gracefully.
 	restart(hold)
 	kill(hold)
+	// disableNRI is for containerd, and lasts until the test ends.
+	disableNRI()
 }
 
 // hold keeps a creation under way. See [guest.Hold].
@@ -63,6 +66,16 @@ func (d realDaemon) kill(h hold) {
 	}
 }
 
+func (d realDaemon) disableNRI() {
+	const path = "/etc/containerd/config.toml"
+	use := func(config string) {
+		d.runtime.Restart(d.t, func() { node.WriteFile(d.t, path, config+"\n", 0o644) })
+	}
+	config := guest.Run(d.t, "cat", path)
+	use(config + "\n" + `[plugins."io.containerd.nri.v1.nri"]` + "\ndisable = true")
+	d.t.Cleanup(func() { use(config) })
+}
+
 type fakeDaemon struct {
 	t       *testing.T
 	runtime *lifecycletest.Runtime
@@ -93,6 +106,8 @@ func (d fakeDaemon) restart(hold) {
 }
 
 func (d fakeDaemon) kill(hold) { d.runtime.Restart() }
+
+func (fakeDaemon) disableNRI() {}
 
 type fakeHold struct {
 	daemon fakeDaemon

@@ -117,8 +117,12 @@ func (n crioNode) restartDuringTry(t *testing.T, pod string, try int, systemctl 
 
 	guest.Run(t, "systemctl", systemctl...)
 	time.Sleep(10 * time.Second) // This outlasts the wait of the interceptor's Close.
+	if n.Runtime.Exited(t) {
+		t.Error("CRI-O has exited in the middle of the creation")
+	}
 	held.Release()
 	n.Runtime.AwaitExit(t)
+	time.Sleep(5 * time.Second) // An abandoned runc would finish meanwhile.
 	n.Runtime.Restart(t, nil)
 
 	guest.Eventually(t, "the container to run", node.Patience, func() bool { return n.running(t, pod) != nil })

@@ -93,12 +93,16 @@ func (r *Runtime) Restart(t testing.TB, whileDown func()) {
 	})
 }
 
+// Exited reports whether the runtime's process has gone.
+func (r *Runtime) Exited(t testing.TB) bool {
+	t.Helper()
+	return Run(t, "systemctl", "show", "--value", "-p", "MainPID", r.Unit) == "0"
+}
+
 // AwaitExit waits until a runtime that was told to stop has done so.
 func (r *Runtime) AwaitExit(t testing.TB) {
 	t.Helper()
-	Eventually(t, r.Unit+" to exit", Patience, func() bool {
-		return Run(t, "systemctl", "show", "--value", "-p", "MainPID", r.Unit) == "0"
-	})
+	Eventually(t, r.Unit+" to exit", Patience, func() bool { return r.Exited(t) })
 }
 
 // MakeUnknown has the runtime report the containers as unknown while their
