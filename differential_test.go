@@ -267,7 +267,7 @@ func TestNoCallIsWorseOffThanWithoutTheInterceptor(t *testing.T) {
 			for _, line := range harm {
 				t.Error(line)
 			}
-			t.Logf("%d calls compared, %d of them with a failed look-up", compared, failedLookups)
+			t.Logf("%d calls compared, %d of them with a failed lookup", compared, failedLookups)
 			if compared < 10*int(histories) || failedLookups == 0 {
 				t.Error("that is too few to show anything")
 			}

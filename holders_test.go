@@ -184,7 +184,7 @@ func TestReportOnlyTellsAHolderFromTheCreationItself(t *testing.T) {
 		onNode(t, flavor, crikit.Options{ReportOnly: true}, func(n *node) {
 			n.sync(web)
 			n.must(n.rt.Exit("c1", 1))
-			n.rt.Inject(lifecycletest.Fault{Method: "ListContainers", Delay: time.Second}) // the look-up comes second
+			n.rt.Inject(lifecycletest.Fault{Method: "ListContainers", Delay: time.Second}) // the lookup comes second
 			n.sync(web)
 			time.Sleep(time.Second)
 			n.wantEvents()

@@ -254,7 +254,7 @@ func TestLoopOfProxiesIsRefused(t *testing.T) {
 				r.backend.Store(loop[(i+1)%size].front)
 			}
 			r := loop[0]
-			// The last two make look-ups of their own, which must not go round either.
+			// The last two make lookups of their own, which must not go round either.
 			errs := []error{
 				errOf(r.client.Version(t.Context(), &runtimeapi.VersionRequest{})),
 				errOf(r.client.CreateContainer(t.Context(), web.CreateRequest("s1", "app", 1))),

@@ -111,7 +111,7 @@ func baseline(all []*container, fromLabels bool) []*container {
 // BenchmarkDedupe times the dedupe alone: the names are at hand.
 func BenchmarkDedupe(b *testing.B) { compare(b, false) }
 
-// BenchmarkDedupeFromLabels adds four label look-ups an entry to both sides.
+// BenchmarkDedupeFromLabels adds four label lookups an entry to both sides.
 func BenchmarkDedupeFromLabels(b *testing.B) { compare(b, true) }
 
 func compare(b *testing.B, fromLabels bool) {

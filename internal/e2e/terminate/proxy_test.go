@@ -30,7 +30,7 @@ func (f front) held(t *testing.T, c *container) bool { return f.Logged(t, "stop_
 
 // stopLate stops a program that installs its handler during the hold, and
 // returns the time from then to its exit. A starved VM can make the proxy's
-// look-ups time out, and it then rightly holds nothing, so there are three tries.
+// lookups time out, and it then rightly holds nothing, so there are three tries.
 func (f front) stopLate(t *testing.T, n *node, command ...string) time.Duration {
 	for range 3 {
 		c, held := n.start(t, command...), false

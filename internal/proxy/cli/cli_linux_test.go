@@ -152,7 +152,7 @@ func TestMetricsCountWhatTheLogPrintsOnce(t *testing.T) {
 
 	proxy.wantSamples(t, `crikit_proxy_interventions_total{kind="name_conflict",report_only="false"} 3`, "crikit_proxy_failed_lookups_total 1")
 	if log := proxy.stop(); strings.Count(log, "kind=name_conflict") != 1 || !strings.Contains(log, `two\nlines`) {
-		t.Errorf("want one conflict, and the failed look-up on one line:\n%s", log)
+		t.Errorf("want one conflict, and the failed lookup on one line:\n%s", log)
 	}
 }
 

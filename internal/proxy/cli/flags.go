@@ -37,7 +37,7 @@ func (c *config) flags() *flag.FlagSet {
 	f.BoolVar(&c.version, "version", false, "print the version and exit")
 
 	f.BoolVar(&o.ReportOnly, "report-only", false, "log what would be done, and change nothing")
-	f.DurationVar(&o.LookupTimeout, "lookup-timeout", 0, "how long a call may wait for the proxy's own look-ups (default 5s)")
+	f.DurationVar(&o.LookupTimeout, "lookup-timeout", 0, "how long a call may wait for the proxy's own lookups (default 5s)")
 	f.DurationVar(&o.CreateTimeout, "create-timeout", 0, "how long a creation may outlive its caller; doubled each time it is reached (default 9m)")
 
 	f.BoolVar(&o.RemoveExited, "remove-exited", false, "remove an exited container or stopped sandbox whose name is asked for;\nits status is lost, and finished work can run again")
