@@ -122,7 +122,29 @@ func startShell(b *testing.B) int {
 	if _, err := bufio.NewReader(out).ReadString('\n'); err != nil {
 		b.Fatal(err)
 	}
+	awaitSleep(b, cmd.Process.Pid)
 	return cmd.Process.Pid
+}
+
+// awaitSleep returns once /proc shows where a shell sleeps. On a busy machine that
+// takes a moment, and a stop that comes sooner is in doubt and is not held.
+func awaitSleep(b *testing.B, pid int) {
+	process, err := terminate.FindProcess(pid, 0)
+	if err != nil {
+		b.Fatal(err)
+	}
+	ctx, cancel := context.WithTimeout(b.Context(), time.Minute)
+	defer cancel()
+	for {
+		status, err := process.Inspect(ctx, terminate.SIGTERM)
+		if err != nil {
+			b.Fatal(err)
+		}
+		if status.Disposition == terminate.Ignored && !status.Running {
+			return
+		}
+		time.Sleep(time.Millisecond)
+	}
 }
 
 func cpuTime(b *testing.B) time.Duration {
