@@ -15,6 +15,7 @@ import (
 
 	"github.com/crikit/crikit/internal/proc"
 	"github.com/crikit/crikit/internal/testing/pid1"
+	"github.com/crikit/crikit/internal/testing/pid1/pid1test"
 )
 
 func TestMain(m *testing.M) {
@@ -32,14 +33,7 @@ func find(pid int, start uint64) (*LocalProcess, error) {
 
 func start(t testing.TB, program pid1.Program) (*pid1.Child, *LocalProcess) {
 	t.Helper()
-	child, err := pid1.Start(program)
-	if errors.Is(err, errors.ErrUnsupported) && os.Getenv("CI") == "" {
-		t.Skip(err)
-	}
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { child.End() })
+	child := pid1test.Start(t, program)
 	p, err := find(child.PID(), 0)
 	if err != nil {
 		t.Fatal(err)

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/crikit/crikit/internal/testing/pid1"
+	"github.com/crikit/crikit/internal/testing/pid1/pid1test"
 )
 
 func TestMain(m *testing.M) {
@@ -23,14 +24,7 @@ func TestMain(m *testing.M) {
 
 func start(t testing.TB, program pid1.Program) (*pid1.Child, Process) {
 	t.Helper()
-	child, err := pid1.Start(program)
-	if errors.Is(err, errors.ErrUnsupported) && os.Getenv("CI") == "" {
-		t.Skip(err)
-	}
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { child.End() })
+	child := pid1test.Start(t, program)
 	p, err := Find(child.PID(), 0)
 	if err != nil {
 		t.Fatal(err)
