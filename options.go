@@ -112,7 +112,7 @@ func (o Options) check() error {
 		return fmt.Errorf("%w: CreateTimeout is %v", ErrInvalid, o.CreateTimeout)
 	case o.MinAgeAtStop < 0:
 		return fmt.Errorf("%w: MinAgeAtStop is %v", ErrInvalid, o.MinAgeAtStop)
-	case o.Style != names.Containerd && o.Style != names.CRIO:
+	case names.Check(o.Style) != nil:
 		return fmt.Errorf("%w: no such Style: %d", ErrInvalid, int(o.Style))
 	}
 	return nil

@@ -4,7 +4,6 @@ package earlystop
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -15,6 +14,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/crikit/crikit/internal/testing/pid1"
+	"github.com/crikit/crikit/internal/testing/pid1/pid1test"
 )
 
 func TestMain(m *testing.M) {
@@ -30,13 +30,7 @@ func TestRealPID1SeesTheSignalOfAHeldStop(t *testing.T) {
 	}
 	// A poll that catches the child as it falls asleep is a doubt, and holds nothing.
 	for range 10 {
-		child, err := pid1.Start(pid1.Program{Late: true, ExitOn: 1})
-		if errors.Is(err, errors.ErrUnsupported) && os.Getenv("CI") == "" {
-			t.Skip(err)
-		}
-		if err != nil {
-			t.Fatal(err)
-		}
+		child := pid1test.Start(t, pid1.Program{Late: true, ExitOn: 1})
 		e, held := newEarlyStop(), false
 		e.fix = New(e.fix.node, e, e.fix.settings) // This one reads the real /proc.
 		e.resp.Status.Id = strings.TrimSpace(string(cgroups))
