@@ -5,6 +5,7 @@ package crikit_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"testing"
 	"time"
@@ -166,6 +167,34 @@ func TestAnotherRequestForASandboxCancelsTheOneUnderWay(t *testing.T) {
 		n.must(errOf(n.RunPodSandbox(changed)))
 		n.wantEvents("retry_joined", "creation_discarded")
 	})
+}
+
+// The plugin writes to the pod while it sets up a sandbox, so the kubelet's next
+// request has what the creation under way has caused.
+func TestSlowSandboxIsReadyThoughItsCNIPluginAnnotatesThePod(t *testing.T) {
+	for annotation, isResult := range map[string]bool{
+		"cni.projectcalico.org/containerID":  true,
+		"cni.projectcalico.org/podIP":        true,
+		"cni.projectcalico.org/podIPs":       true,
+		"k8s.v1.cni.cncf.io/network-status":  true,
+		"k8s.v1.cni.cncf.io/networks-status": true,
+		"cni.projectcalico.org/ipAddrs":      false,
+		"k8s.v1.cni.cncf.io/networks":        false,
+	} {
+		onNode(t, lifecycletest.Containerd, crikit.Options{}, func(n *node) {
+			n.rt.Inject(lifecycletest.Fault{Method: "RunPodSandbox", Delay: 2*patience + time.Minute})
+			pod := lifecycletest.Pod{Name: "web", EditSandbox: func(c *runtimeapi.PodSandboxConfig) {
+				c.Annotations = map[string]string{annotation: fmt.Sprint("try ", len(n.rt.Calls("RunPodSandbox")))}
+			}}
+			var status lifecycletest.PodStatus
+			for began := time.Now(); !status.Ready && time.Since(began) < 10*time.Minute; time.Sleep(retryPeriod) {
+				status, _ = n.kubelet.Sync(n.Context(), pod)
+			}
+			if status.Ready != isResult {
+				n.Errorf("%s changed with each try: ready = %t", annotation, status.Ready)
+			}
+		})
+	}
 }
 
 func TestRetryUnderARuntimeClassIsJoined(t *testing.T) {

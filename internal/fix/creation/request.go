@@ -96,9 +96,17 @@ func digest(m proto.Message) ([sha256.Size]byte, error) {
 	return sha256.Sum256(wire), err
 }
 
-// normalizePod takes out what the kubelet makes afresh for a try at the same pod.
+// normalizePod takes out what is made afresh for each try at the same pod.
 func normalizePod(pod *runtimeapi.PodSandboxConfig) {
 	delete(pod.Annotations, annotationFirstSeen) // It changes when the kubelet restarts.
+
+	// Calico and Multus write these to the pod while they set up its sandbox. If they
+	// counted, each try would make the next a different request, which cancels it.
+	delete(pod.Annotations, "cni.projectcalico.org/containerID")
+	delete(pod.Annotations, "cni.projectcalico.org/podIP")
+	delete(pod.Annotations, "cni.projectcalico.org/podIPs")
+	delete(pod.Annotations, "k8s.v1.cni.cncf.io/network-status")
+	delete(pod.Annotations, "k8s.v1.cni.cncf.io/networks-status")
 
 	// The kubelet collects these in maps, so their order differs from try to try.
 	slices.Sort(pod.GetDnsConfig().GetOptions())
