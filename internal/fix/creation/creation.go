@@ -70,7 +70,7 @@ type Fix struct {
 	madeFrom recent.Map[string, fingerprint]
 
 	mu       sync.Mutex
-	pending  map[*pending]struct{}
+	pending  map[containerKey][]*pending
 	timeouts recent.Map[containerKey, timeouts] // changed only under mu
 	closed   bool
 }
@@ -79,7 +79,7 @@ type Fix struct {
 func New(node *cri.Node, runtime Runtime, settings Settings) *Fix {
 	return &Fix{
 		node: node, runtime: runtime, settings: settings,
-		askingVersion: make(chan struct{}, 1), pending: map[*pending]struct{}{},
+		askingVersion: make(chan struct{}, 1), pending: map[containerKey][]*pending{},
 	}
 }
 

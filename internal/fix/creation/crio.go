@@ -54,10 +54,8 @@ func (f *Fix) standsBack(ctx context.Context, r *request) bool {
 	}
 	t.digest, t.last = r.fingerprint.digest, time.Now()
 	f.timeouts.Set(r.key, t)
-	for p := range f.pending {
-		if p.key == r.key {
-			return false
-		}
+	if len(f.pending[r.key]) > 0 {
+		return false
 	}
 	// A result that we collect is no longer hidden by CRI-O, so we must hide it.
 	cannotHide := f.settings.DisableHiding && !r.Wanted.IsSandbox

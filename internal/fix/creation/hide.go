@@ -134,41 +134,44 @@ func identifies(given, id string) bool {
 }
 
 // find, discardIf and showIf call match under the lock.
-func (f *Fix) find(match func(*pending) bool) (found []*pending) {
+func (f *Fix) find(match func(*pending) bool) []*pending {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	for p := range f.pending {
-		if match(p) {
-			found = append(found, p)
-		}
-	}
-	return found
+	return f.matching(match)
 }
 
 func (f *Fix) discardIf(reason string, match func(*pending) bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	for p := range f.pending {
-		if match(p) {
-			f.discard(p, reason)
-		}
+	for _, p := range f.matching(match) {
+		f.discard(p, reason)
 	}
 }
 
 func (f *Fix) showIf(match func(*pending) bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	for p := range f.pending {
-		if match(p) {
-			f.forget(p)
+	for _, p := range f.matching(match) {
+		f.forget(p)
+	}
+}
+
+// matching searches the creations of all pods. The lock is held.
+func (f *Fix) matching(match func(*pending) bool) (found []*pending) {
+	for _, creations := range f.pending {
+		for _, p := range creations {
+			if match(p) {
+				found = append(found, p)
+			}
 		}
 	}
+	return found
 }
 
 // removeHidden removes a container that nobody will collect. If that fails or is
 // slow, the container is shown, so that the kubelet can deal with it.
 func (f *Fix) removeHidden(p *pending) {
-	show := func() { f.showIf(func(other *pending) bool { return other == p }) }
+	show := func() { f.showIf(p.is) }
 	defer show()
 	about := p.Wanted
 	about.ID = p.id

@@ -61,8 +61,7 @@ func (f *Fix) limitFor(key containerKey) time.Duration {
 // timeOut notes, once, that a creation has reached its limit.
 func (f *Fix) timeOut(p *pending, limit time.Duration) {
 	f.mu.Lock()
-	_, tracked := f.pending[p]
-	if p.overdue || !tracked {
+	if p.overdue || isClosed(p.forgotten) {
 		f.mu.Unlock()
 		return
 	}

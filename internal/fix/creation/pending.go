@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"google.golang.org/grpc/status"
@@ -59,6 +60,8 @@ type pending struct {
 	expiry    *time.Timer
 }
 
+func (p *pending) is(other *pending) bool { return other == p }
+
 // carryOn serves a request so that its creation can outlive the caller.
 func (f *Fix) carryOn(ctx context.Context, r *request) (result, error) {
 	for {
@@ -83,10 +86,7 @@ func (f *Fix) joinOrStart(ctx context.Context, r *request) *pending {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	var inTheWay []*pending
-	for p := range f.pending {
-		if p.key != r.key {
-			continue
-		}
+	for _, p := range f.pendingFor(r.key) {
 		switch {
 		case !f.isRetry(r, p):
 			f.discard(p, "another request for it came")
@@ -104,6 +104,10 @@ func (f *Fix) joinOrStart(ctx context.Context, r *request) *pending {
 	}
 	return f.start(ctx, r, inTheWay)
 }
+
+// pendingFor returns the creations of one container or sandbox. It returns a copy,
+// so that a loop over them can forget one. The lock is held.
+func (f *Fix) pendingFor(key containerKey) []*pending { return slices.Clone(f.pending[key]) }
 
 // start runs a creation, once those that have its name are gone. The lock is held.
 func (f *Fix) start(ctx context.Context, r *request, inTheWay []*pending) *pending {
@@ -124,7 +128,7 @@ func (f *Fix) start(ctx context.Context, r *request, inTheWay []*pending) *pendi
 		deadline = own
 	}
 	ctx, p.cancel = context.WithDeadline(p.values, deadline)
-	f.pending[p] = struct{}{}
+	f.pending[r.key] = append(f.pending[r.key], p)
 
 	go func() {
 		defer p.cancel()
@@ -189,9 +193,8 @@ func (f *Fix) finish(p *pending) {
 	defer close(p.done)
 	f.mu.Lock()
 	p.state = finished
-	_, tracked := f.pending[p]
 	created := p.err == nil && p.reply != nil
-	if tracked && created && f.hides(p) {
+	if created && f.hides(p) && !isClosed(p.forgotten) {
 		p.state = hidden
 	}
 	unwanted, unseen := p.unwanted, p.callers == 0 && !p.overdue
@@ -235,10 +238,7 @@ func (f *Fix) collect(p *pending) {
 	defer f.mu.Unlock()
 	p.callers--
 	f.timeouts.Delete(p.key)
-	for other := range f.pending {
-		if other.key != p.key {
-			continue
-		}
+	for _, other := range f.pendingFor(p.key) {
 		if other.name == p.name {
 			f.forget(other) // Its result can only be the same ID, which must stay.
 		}
@@ -266,7 +266,7 @@ func (f *Fix) advance(p *pending) {
 		f.node.Group.Go(p.values, func(context.Context) { f.removeHidden(p) })
 	case p.state == hidden && p.expiry == nil:
 		p.expiry = time.AfterFunc(hideFor, func() {
-			f.discardIf(fmt.Sprintf("no retry came for %v", hideFor), func(other *pending) bool { return other == p })
+			f.discardIf(fmt.Sprintf("no retry came for %v", hideFor), p.is)
 		})
 	case p.state == finished:
 		f.forget(p)
@@ -276,10 +276,13 @@ func (f *Fix) advance(p *pending) {
 // forget stops hiding a creation's result, and leaves it to the kubelet. The lock
 // is held.
 func (f *Fix) forget(p *pending) {
-	if _, tracked := f.pending[p]; !tracked {
+	if isClosed(p.forgotten) {
 		return
 	}
-	delete(f.pending, p)
+	f.pending[p.key] = slices.DeleteFunc(f.pending[p.key], p.is)
+	if len(f.pending[p.key]) == 0 {
+		delete(f.pending, p.key)
+	}
 	close(p.forgotten)
 	if p.state == hidden {
 		p.state = finished

@@ -34,7 +34,7 @@ func (f *Fix) retry(ctx context.Context, r *request, p *pending) (result, error)
 	about := p.Wanted
 	if isClosed(p.done) {
 		if !stillCreated(ctx, r, p) {
-			f.showIf(func(other *pending) bool { return other == p })
+			f.showIf(p.is)
 			f.leave(ctx, p)
 			return result{}, errStartAfresh
 		}
