@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"google.golang.org/grpc"
@@ -231,10 +232,30 @@ func (n *node) changeAfterThreeTimeouts(timeLeft time.Duration) *runtimeapi.Crea
 	n.rt.Inject(lifecycletest.Fault{Method: "CreateContainer", Times: 1, Delay: 3*patience + timeLeft, IgnoreCancel: true})
 	for range 3 {
 		n.wantError(errOf(n.create(0)), codes.DeadlineExceeded, "")
+		synctest.Wait() // The server learns of a time-out a moment after its client.
 	}
 	changed := web.CreateRequest("s1", "app", 0)
 	changed.Config.Image.Image = "another"
 	return changed
+}
+
+// A retry can reach the server before the end of the call that it repeats.
+func TestChangedRequestThatOvertakesTheFirstTimeoutIsNoticed(t *testing.T) {
+	onNode(t, lifecycletest.CRIO, crikit.Options{}, func(n *node) {
+		n.Sandbox(web, 0)
+		n.rt.Inject(lifecycletest.Fault{Method: "CreateContainer", Times: 1, Delay: 3*patience + time.Second, IgnoreCancel: true})
+		go func() { _, _ = n.create(0) }()
+		time.Sleep(patience - time.Millisecond)
+		changed := web.CreateRequest("s1", "app", 0)
+		changed.Config.Image.Image = "another"
+		for range 2 {
+			n.wantError(errOf(n.CreateContainer(changed)), codes.DeadlineExceeded, "")
+			synctest.Wait()
+		}
+		if id, err := n.CreateContainer(changed); err != nil || id == "c1" {
+			n.Errorf("got %q, %v; c1 has the first request's image", id, err)
+		}
+	})
 }
 
 func TestContainerOfAnEarlierRequestIsShownIfItCannotBeRemoved(t *testing.T) {

@@ -49,7 +49,9 @@ func (f *Fix) standsBack(ctx context.Context, r *request) bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	t := f.timeoutsOf(r.key, time.Now())
-	if t.ofCaller > 0 && t.digest != r.fingerprint.digest {
+	// A retry can arrive before the time-out of the call that it repeats is counted.
+	earlierUnanswered := !t.last.IsZero()
+	if earlierUnanswered && t.digest != r.fingerprint.digest {
 		t.changed = true
 	}
 	t.digest, t.last = r.fingerprint.digest, time.Now()
