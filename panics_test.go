@@ -9,6 +9,7 @@ import (
 	"runtime/debug"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"google.golang.org/grpc"
@@ -69,6 +70,22 @@ func TestPanicAfterTheCallerLeftIsAnEvent(t *testing.T) {
 		if e := n.wantEvents("retry_joined", "creation_panicked")[1]; !strings.Contains(e.Detail, "panics_test.go") || e.Err.Error() != "panic: oops" {
 			n.Errorf("event = %v", e)
 		}
+	})
+}
+
+// The slow hook keeps the first caller from leaving the creation that has failed.
+func TestRequestThatComesAfterAFailureDoesNotShareIt(t *testing.T) {
+	onNode(t, lifecycletest.Containerd, crikit.Options{}, func(n *node) {
+		interceptor, err := crikit.NewServerInterceptor(crikit.Options{OnEvent: func(context.Context, crikit.Event) { time.Sleep(time.Second) }})
+		n.must(err)
+		n.Intercept(interceptor)
+		go func() {
+			defer func() { _ = recover() }()
+			info := &grpc.UnaryServerInfo{Server: n.rt, FullMethod: fakenode.Service + "RunPodSandbox"}
+			_, _ = interceptor.UnaryServerInterceptor()(n.Context(), web.RunRequest(0), info, buggyHandler)
+		}()
+		synctest.Wait()
+		n.must(errOf(n.RunPodSandbox(web.RunRequest(0))))
 	})
 }
 

@@ -84,6 +84,7 @@ func TestPanicEndsTheCreation(t *testing.T) {
 		synctest.Wait()
 		wantError(n, create(n, n.Request("s1", "app", 0)), codes.Unknown, "creation panicked")
 		n.Must(create(n, n.Request("s1", "app", 0)).err)
+		synctest.Wait() // The first caller must have its panic before the test ends its context.
 	})
 }
 

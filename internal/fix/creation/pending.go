@@ -197,6 +197,9 @@ func (f *Fix) finish(p *pending) {
 	if created && f.hides(p) && !isClosed(p.forgotten) {
 		p.state = hidden
 	}
+	if p.err != nil {
+		f.forget(p) // Only the callers who wait now share the failure.
+	}
 	unwanted, unseen := p.unwanted, p.callers == 0 && !p.overdue
 	f.advance(p)
 	f.mu.Unlock()

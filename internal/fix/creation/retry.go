@@ -99,7 +99,6 @@ func (f *Fix) errorForRetry(p *pending) error {
 	case p.panicked != nil:
 		return errors.New("creation panicked")
 	case p.err != nil && (p.overdue || p.unwanted != ""):
-		f.forget(p)
 		return errStartAfresh // We cut it short, which says nothing of the next try.
 	}
 	return p.err
