@@ -186,12 +186,8 @@ func TestSlowSandboxIsReadyThoughItsCNIPluginAnnotatesThePod(t *testing.T) {
 			pod := lifecycletest.Pod{Name: "web", EditSandbox: func(c *runtimeapi.PodSandboxConfig) {
 				c.Annotations = map[string]string{annotation: fmt.Sprint("try ", len(n.rt.Calls("RunPodSandbox")))}
 			}}
-			var status lifecycletest.PodStatus
-			for began := time.Now(); !status.Ready && time.Since(began) < 10*time.Minute; time.Sleep(retryPeriod) {
-				status, _ = n.kubelet.Sync(n.Context(), pod)
-			}
-			if status.Ready != isResult {
-				n.Errorf("%s changed with each try: ready = %t", annotation, status.Ready)
+			if ready := n.podReadyWithin(pod, 10*time.Minute); ready != isResult {
+				n.Errorf("%s changed with each try: ready = %t", annotation, ready)
 			}
 		})
 	}

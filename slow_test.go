@@ -22,11 +22,13 @@ const (
 	retryPeriod = 10 * time.Second // the kubelet's
 )
 
-// readyWithin has the kubelet sync web until it is ready, or the limit has passed.
+func (n *node) readyWithin(limit time.Duration) bool { return n.podReadyWithin(web, limit) }
+
+// podReadyWithin has the kubelet sync a pod until it is ready, or the limit has passed.
 // Past the first minutes it pauses for longer, which keeps hours cheap to play.
-func (n *node) readyWithin(limit time.Duration) bool {
+func (n *node) podReadyWithin(pod lifecycletest.Pod, limit time.Duration) bool {
 	for began := time.Now(); time.Since(began) < limit; {
-		if st, _ := n.kubelet.Sync(n.Context(), web); st.Ready {
+		if st, _ := n.kubelet.Sync(n.Context(), pod); st.Ready {
 			return true
 		}
 		if time.Since(began) > 20*time.Minute {
